@@ -1,0 +1,2 @@
+from .errors import FitError as FitError
+from .errors import InputError as InputError

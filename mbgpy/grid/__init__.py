@@ -1,0 +1,1 @@
+"""The ID raster, and everything that is matched to its cells."""

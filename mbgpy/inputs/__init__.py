@@ -1,0 +1,1 @@
+"""Users' tables, rasters and polygons, checked together and put on one grid."""

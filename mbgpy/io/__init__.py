@@ -1,0 +1,1 @@
+"""Users' files, read into checked tables, rasters and polygons, and results written back."""

@@ -1,0 +1,1 @@
+"""What is fitted: families, priors, the mesh and the latent terms."""

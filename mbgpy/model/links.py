@@ -1,0 +1,97 @@
+"""Link functions, with the logarithms and derivatives that the likelihoods need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+Array = np.ndarray
+_LARGEST_EXPONENT = 80.0  # exp() stays finite in float32
+
+
+def bounded_exp(eta: Array) -> Array:
+    """exp(eta), held finite."""
+    return np.exp(np.minimum(eta, _LARGEST_EXPONENT))
+
+
+def softplus(eta: Array) -> Array:
+    """log(1 + exp(eta)); several times faster than `np.logaddexp`, which is not vectorised."""
+    return np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
+
+
+def _expit(eta: Array) -> Array:
+    return 1 / (1 + bounded_exp(-eta))
+
+
+@dataclass(frozen=True)
+class Link:
+    """A map from the mean to the linear predictor `eta`, and back."""
+
+    name: str
+    forward: Callable[[Array], Array]
+    inverse: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class ProbabilityLink(Link):
+    """A link for a probability p = 1 - q, kept accurate in both tails."""
+
+    logs: Callable[[Array], tuple[Array, Array]]
+    """log p and log q."""
+    log_slopes: Callable[[Array], tuple[Array, Array, Array, Array]]
+    """The first derivatives of log p and log q in eta, then the second."""
+
+
+def _logit_logs(eta: Array) -> tuple[Array, Array]:
+    log_q = -softplus(eta)
+    return eta + log_q, log_q
+
+
+def _logit_slopes(eta: Array) -> tuple[Array, Array, Array, Array]:
+    p = _expit(eta)
+    q = 1 - p
+    bend = -p * q
+    return q, -p, bend, bend
+
+
+def _probit_logs(eta: Array) -> tuple[Array, Array]:
+    # One tail gives both, and log_ndtr is the cost of this link.
+    small = special.log_ndtr(-np.abs(eta))
+    large = np.log1p(-np.exp(small))
+    return np.where(eta < 0, small, large), np.where(eta < 0, large, small)
+
+
+def _probit_slopes(eta: Array) -> tuple[Array, Array, Array, Array]:
+    log_density = -0.5 * (eta**2 + np.log(2 * np.pi))
+    up, down = (np.exp(log_density - log_tail) for log_tail in _probit_logs(eta))
+    return up, -down, -up * (up + eta), -down * (down - eta)
+
+
+def _cloglog_logs(eta: Array) -> tuple[Array, Array]:
+    hazard = bounded_exp(np.maximum(eta, -_LARGEST_EXPONENT))
+    return np.log(-np.expm1(-hazard)), -hazard
+
+
+def _cloglog_slopes(eta: Array) -> tuple[Array, Array, Array, Array]:
+    log_p, log_q = _cloglog_logs(eta)
+    up = -log_q * np.exp(log_q - log_p)
+    return up, log_q, up * (1 + log_q - up), log_q
+
+
+LINKS: dict[str, Link] = {
+    link.name: link
+    for link in (
+        ProbabilityLink("logit", special.logit, _expit, _logit_logs, _logit_slopes),
+        ProbabilityLink("probit", special.ndtri, special.ndtr, _probit_logs, _probit_slopes),
+        ProbabilityLink(
+            "cloglog",
+            lambda p: np.log(-np.log1p(-p)),
+            lambda eta: -np.expm1(-bounded_exp(eta)),
+            _cloglog_logs,
+            _cloglog_slopes,
+        ),
+        Link("log", np.log, bounded_exp),
+        Link("identity", np.asarray, np.asarray),
+    )
+}

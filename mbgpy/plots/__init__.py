@@ -1,0 +1,1 @@
+"""Plots of plain results, on matplotlib axes."""

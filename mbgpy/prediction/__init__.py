@@ -1,0 +1,1 @@
+"""From a posterior to cells, polygons and answers."""

@@ -1,0 +1,219 @@
+"""Every model option, declared once for the runner, the config file and the CLI."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from mbgpy.errors import InputError
+from mbgpy.limits import LIMITS
+
+
+def _as_list(value: Any) -> Any:
+    """Let one value stand for a list of one, as it does in R."""
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _as_keyword(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
+
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+FamilyName = Annotated[
+    Literal["binomial", "beta_binomial", "poisson", "negative_binomial", "gaussian"],
+    BeforeValidator(_as_keyword),
+]
+LinkName = Annotated[Literal["logit", "probit", "cloglog", "log", "identity"], BeforeValidator(_as_keyword)]
+
+
+class Options(BaseModel):
+    """A frozen group of options in which a misspelt name is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], source: str = "") -> Self:
+        """Check `options`, and raise one `InputError` that lists every fault."""
+        try:
+            return cls.model_validate(dict(options))
+        except ValidationError as error:
+            faults = "\n".join(f"  {cls._describe(fault)}" for fault in error.errors())
+            raise InputError(f"Invalid settings{source and f' in {source}'}:\n{faults}") from None
+
+    @classmethod
+    def _describe(cls, fault: Mapping[str, Any]) -> str:
+        name = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            known = [*cls.model_fields, *ModelSettings.model_fields]
+            close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
+            return f"{name}: no such option here." + (f" Did you mean {close[0]}?" if close else "")
+        if fault["type"] == "value_error":
+            return f"{name and f'{name}: '}{fault['ctx']['error']}"
+        if fault["type"] == "missing":
+            return f"{name}: this is required."
+        return f"{name}: {fault['msg']}, not {fault['input']!r}."
+
+
+class UpperTailPrior(Options):
+    """The statement P(size of the parameter > threshold) = prob_above."""
+
+    threshold: Positive | None = None
+    """On the link scale. By default 3, times the outcome's sd where the link is the identity."""
+    prob_above: Probability = 0.05
+
+
+class RangePrior(Options):
+    """The statement P(range < threshold × the study area's longer side) = prob_below."""
+
+    threshold: Positive = 0.02
+    prob_below: Probability = 0.05
+
+
+class StackingCV(Options):
+    """The cross-validation that tunes the submodels and gives their out-of-fold predictions."""
+
+    method: Literal["cv", "repeatedcv"] = "repeatedcv"
+    number: Annotated[int, Field(ge=2, le=100)] = 5
+    repeats: Annotated[int, Field(ge=1, le=100)] = 5
+    """Used by "repeatedcv" only."""
+
+
+class CovariateSelection(Options):
+    """How covariates are screened before the spatial fit."""
+
+    vif_cutoff: Annotated[float, Field(gt=1)] = 5
+    n_boot: Annotated[int, Field(ge=1, le=100_000)] = 100
+    threshold: Annotated[float, Field(gt=0, le=100)] = 60
+    """Percent of resamples in which a covariate must be selected, significant and of one sign."""
+
+
+class Sampler(Options):
+    """How the PyMC engine runs NUTS."""
+
+    chains: Annotated[int, Field(ge=2, le=64)] = 4
+    tune: Annotated[int, Field(ge=10)] = 500
+    draws: Annotated[int, Field(ge=10)] = 1000
+    """Kept in each chain."""
+    target_accept: Probability = 0.9
+
+
+class PredictionSettings(Options):
+    """How many draws are made, and how they are summarised."""
+
+    n_samples: Annotated[int, Field(ge=2, le=LIMITS["draws"])] = 1000
+    """Posterior draws."""
+    ui_width: Probability = 0.95
+    """Probability inside each uncertainty interval."""
+
+
+class ModelSettings(Options):
+    """The options of `ModelRunner`, other than its data.
+
+    Examples
+    --------
+    >>> ModelSettings.parse({"family": "Poisson", "years": 2020, "time_field": "year"}).years
+    (2020,)
+    """
+
+    columns: dict[str, str] = {}
+    """Our name for a survey column → yours, such as {"indicator": "Pf"}."""
+    crs: str | int | None = None
+    """The CRS of the survey's x and y, if it is not the grid's."""
+    snap_distance_km: Annotated[float, Field(ge=0)] = 10
+    """A cluster this close to a valid cell takes that cell."""
+    drop_invalid_points: bool = False
+    """Drop, and report, clusters with no usable location instead of refusing them."""
+    categorical_covariates: Names = ()
+    """Covariates whose values are classes."""
+    covariates_from_table: bool = False
+    """At the clusters, take a covariate from the survey column of its name instead of its raster."""
+    aggregation_levels: dict[str, Names] | None = None
+    """Level name → the aggregation table's columns that identify a unit."""
+    admin_bounds_id: str | None = None
+    """The column of admin_bounds that identifies a unit."""
+    time_field: str | None = None
+    """The survey column that holds the year. Setting it fits a space-time model."""
+    years: Annotated[tuple[int, ...], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    """Years to map. By default each year from the first surveyed to the last."""
+
+    family: FamilyName = "binomial"
+    """The likelihood."""
+    link: LinkName | None = None
+    """By default logit for proportions, log for counts and identity for Gaussian outcomes."""
+    use_covariates: bool = True
+    """Include the covariates."""
+    use_gp: bool = True
+    """Include the Matérn field."""
+    use_nugget: bool | None = None
+    """Include independent noise for each cluster. By default on wherever the data can tell it apart."""
+    use_admin_effect: bool = False
+    """Include an independent effect for each unit of admin_bounds."""
+    n_fields: Literal[1, 2] = 1
+    """2 adds a long-range field on a coarse mesh."""
+    anisotropy: bool = False
+    """Let the range depend on direction."""
+    select_covariates: Annotated[
+        CovariateSelection | None,
+        BeforeValidator(lambda v: ({} if v else None) if isinstance(v, bool) else v),
+    ] = None
+    """True, or settings: screen covariates by VIF and bootstrapped stepwise AIC before the fit."""
+
+    use_stacking: bool = False
+    """Replace the covariates by the predictions of machine-learning submodels."""
+    stacking_model_settings: dict[str, Any] = {"gbm": None, "treebag": None, "rf": None}
+    """Submodel name → None, a dict of settings, or a scikit-learn estimator."""
+    stacking_cv_settings: StackingCV = Field(default_factory=StackingCV)
+    """The submodels' cross-validation: method, number, repeats."""
+    stacking_use_admin_bounds: bool = False
+    """Give the submodels an indicator for each unit of admin_bounds."""
+    stacking_prediction_range: tuple[float, float] | None = None
+    """Bounds on the submodels' predictions. By default the family's range."""
+
+    mesh_max_edge: (
+        Annotated[tuple[Positive, ...], BeforeValidator(_as_list), Field(min_length=1, max_length=2)] | None
+    ) = None
+    """Longest edge inside and outside the study area, in the grid's units. By default automatic."""
+    mesh_cutoff: Positive | None = None
+    """Least distance between mesh nodes, in the grid's units."""
+    spde_integrate_to_zero: bool = True
+    """Report the field as averaging zero over the study area, with its level in the intercept."""
+    prior_spde_range: RangePrior = Field(default_factory=RangePrior)
+    """threshold, prob_below: P(range < threshold × the study area's longer side)."""
+    prior_spde_sigma: UpperTailPrior = Field(default_factory=UpperTailPrior)
+    """threshold, prob_above: P(the field's sd > threshold)."""
+    prior_nugget: UpperTailPrior = Field(default_factory=UpperTailPrior)
+    """threshold, prob_above: P(the nugget's sd, or the family's dispersion, > threshold)."""
+    prior_admin_effect: UpperTailPrior = Field(default_factory=UpperTailPrior)
+    """threshold, prob_above: P(the admin effect's sd > threshold)."""
+    prior_covariate_effect: UpperTailPrior = Field(default_factory=UpperTailPrior)
+    """threshold, prob_above: P(|effect of one sd of a covariate| > threshold)."""
+    nugget_in_predict: bool = True
+    """Give each cell its own nugget in each draw."""
+
+    engine: Annotated[Literal["laplace", "pymc"], BeforeValidator(_as_keyword)] = "laplace"
+    """The fast approximation, or NUTS."""
+    sampler: Sampler = Field(default_factory=Sampler)
+    """For the PyMC engine: chains, tune, draws, target_accept."""
+    seed: Annotated[int, Field(ge=0)] | None = None
+    """Fixes every random number. Without it one is drawn and kept in the runner's settings."""
+    n_jobs: Annotated[int, Field(ge=-1)] = -1
+    """Cores to use; -1 means all. Results do not depend on it."""
+    verbose: bool = True
+    """Show progress and stage times."""
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.n_jobs == 0:
+            raise ValueError("n_jobs must be a number of cores, or -1 for all.")
+        if self.years is not None and self.time_field is None:
+            raise ValueError("years needs time_field, the survey column that holds each cluster's year.")
+        if not self.use_gp and (self.n_fields > 1 or self.anisotropy):
+            raise ValueError("n_fields and anisotropy describe the field, so they need use_gp=True.")
+        if self.use_stacking and not self.use_covariates:
+            raise ValueError("use_stacking learns from the covariates, so it needs use_covariates=True.")
+        if self.mesh_max_edge and self.mesh_cutoff and self.mesh_cutoff > self.mesh_max_edge[0]:
+            raise ValueError("mesh_cutoff cannot be longer than mesh_max_edge.")
+        return self
