@@ -1,0 +1,70 @@
+"""What each family asks of a survey's outcomes."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+PROPORTION_FAMILIES = ("binomial", "beta_binomial")
+_MISSING_CODES = (-99999, -9999, -999, -99, 999, 9998, 9999, 99999)
+
+
+def check_outcomes(
+    table: pd.DataFrame, family: str, names: Mapping[str, str], name_rows: Callable[[np.ndarray], str]
+) -> Iterator[str]:
+    """Yield a message for each fault among the values present. `names` gives the user's column names."""
+    outcome, values = names["indicator"], table["indicator"].to_numpy()
+    if family == "gaussian":
+        if (coded := _find_missing_codes(values)).any():
+            yield (
+                f"Column {outcome!r} is {values[coded][0]:g} in {name_rows(coded)}, far from the other values: "
+                "that looks like a code for a missing value. Delete those rows."
+            )
+        if "sd" in table and (flat := table["sd"].to_numpy() <= 0).any():
+            yield (
+                f"Column {names['sd']!r} is zero or negative in {name_rows(flat)}. Give each row a positive "
+                "standard deviation, or remove the column to have one estimated."
+            )
+        return
+
+    size_name, size = names["samplesize"], table["samplesize"].to_numpy()
+    if (negative := values < 0).any():
+        yield (
+            f"Column {outcome!r} is negative in {name_rows(negative)}. It must be a count: delete rows that "
+            "hold a code for a missing value, or use family='gaussian' for a measurement."
+        )
+    if (empty := size <= 0).any():
+        yield f"Column {size_name!r} is zero or negative in {name_rows(empty)}. Correct or delete those rows."
+    if family in PROPORTION_FAMILIES and (excess := (values > size) & (size > 0)).any():
+        remedy = "It must be the number of positives among those sampled."
+        if (values >= size).mean() > 0.95:
+            remedy += " Are the two columns swapped? For counts with an exposure, use family='poisson'."
+        elif excess.mean() > 0.2 and np.nanmax(values) <= 100:
+            remedy += f" If it is a percentage, multiply it by {size_name} / 100."
+        yield f"Column {outcome!r} is greater than {size_name!r} in {name_rows(excess)}. {remedy}"
+    if _are_proportions(values, size):
+        yield (
+            f"Column {outcome!r} looks like proportions, not counts: it is never above 1, and is a fraction in "
+            f"{name_rows(values % 1 > 0)}. Multiply it by {size_name!r}."
+        )
+
+
+def _are_proportions(values: np.ndarray, size: np.ndarray) -> bool:
+    """Tell proportions from effective counts, in which one positive person counts for about 1."""
+    fraction = (values > 0) & (values < 1) & (size > 0)
+    if not fraction.any() or (values > 1).any() or np.median(size[fraction]) < 2:
+        return False
+    if fraction.sum() >= 10:  # so many effective counts would not all fall short of 1
+        return True
+    share, trials = values[fraction], size[fraction]
+    is_ratio = np.abs(share - np.rint(share * trials) / trials) < 0.0051  # allows rounding to two places
+    return bool(is_ratio.all() and (trials % 1 == 0).all()) or bool(share.max() < 0.15)
+
+
+def _find_missing_codes(values: np.ndarray) -> np.ndarray:
+    coded = np.isin(values, _MISSING_CODES)
+    rest = values[~coded & np.isfinite(values)]
+    if not coded.any() or len(rest) < 5:
+        return np.zeros(len(values), bool)
+    margin = 2 * np.ptp(rest)
+    return coded & ((values < rest.min() - margin) | (values > rest.max() + margin))
