@@ -1,0 +1,72 @@
+"""gbm: Newton boosting on the link scale, with every fold's trees grown side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mbgpy.stacking.training import Candidate, Training
+from mbgpy.stacking.trees import Bins, TreeEnsemble, Trees
+
+_STAGES = (0, 2, 5, 10, 15, 20, 30, 40, 50, 65, 80, 100, 125, 150, 200, 250, 300, 400, 500, 650, 800, 1000)
+_LEAST_TRIED = 40  # an interaction without main effects shows no gain at first
+_PATIENCE = 2
+_LEAST_GAIN = 1e-3  # of the gain so far: less than this is not worth more trees
+_RIDGE_ROWS = 5.0  # a leaf is damped as if it had this many more rows with no residual
+_LARGEST_STEP = 3.0  # on a log or logit scale; Newton overshoots where a leaf holds the only positives
+_MOST_ROWS = 4000  # a tree this small learns no more from a larger subsample
+
+
+def fit_boosting(
+    training: Training,
+    rng: np.random.Generator,
+    *,
+    n_estimators: Sequence[int] | None,
+    max_depth: int,
+    learning_rate: float,
+    min_samples_leaf: int,
+    subsample: float | None,
+) -> Candidate:
+    """Boost until more trees stop helping out of fold, or score just the numbers of trees given."""
+    family, n_rows = training.family, len(training.rate)
+    bins = Bins.of(training.features)
+    codes = bins.codes(training.features)
+    n_sampled = min(-(-n_rows // 2), _MOST_ROWS) if subsample is None else int(np.ceil(subsample * n_rows))
+    eta = np.repeat(training.intercepts[:, None], n_rows, axis=1)
+    ridge = _RIDGE_ROWS * family.information(np.ones(()), training.intercepts)
+    limit = _LARGEST_STEP if family.link_name != "identity" else np.inf
+    in_order = np.arange(len(codes))[None]
+
+    def add_trees() -> Trees:
+        rows = np.sort(rng.choice(n_rows, n_sampled, replace=False, shuffle=False))
+        trees = Trees.grow(
+            bins,
+            codes.take(rows, axis=1),
+            *training.derivatives(eta.take(rows, axis=1), training.fit_weights.take(rows, axis=1), rows),
+            ridge=ridge,
+            max_depth=max_depth,
+            min_rows=min_samples_leaf,
+            shuffles=in_order,
+            n_tried=len(codes),
+        )
+        slope, curvature = trees.values
+        step = np.clip(slope / (curvature + np.repeat(ridge, np.diff(trees.starts))), -limit, limit)
+        trees = replace(trees, values=learning_rate * step[None])
+        trees.add_to(eta[:, None], codes)
+        return trees.last()
+
+    grown = [Trees(np.empty((0, 4), np.uint32), np.zeros(1, np.int64), np.empty((1, 0)))]
+    stages = _STAGES if n_estimators is None else sorted(n_estimators)
+    means, losses = [], []
+    for stage in stages:
+        grown += [add_trees() for _ in range(len(grown), stage + 1)]
+        means.append(family.link.inverse(np.sum(eta, axis=0, where=training.held_out) / training.repeats))
+        losses.append(float(training.loss(means[-1])))
+        if n_estimators is None and stage >= _LEAST_TRIED:
+            earlier = min(losses[:-_PATIENCE])
+            if earlier - min(losses) <= _LEAST_GAIN * (losses[0] - earlier):
+                break
+    best = int(np.argmin(losses))
+    model = TreeEnsemble(bins, Trees.join(grown[: stages[best] + 1]), training.intercepts[-1], family.link)
+    settings = {"n_estimators": stages[best], "max_depth": max_depth, "learning_rate": learning_rate}
+    return Candidate(settings | {"min_samples_leaf": min_samples_leaf}, means[best], losses[best], model)

@@ -1,0 +1,91 @@
+"""treebag and rf: deep trees on bootstrap samples, tuned by shrinking each split instead of regrowing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mbgpy.model.links import LINKS
+from mbgpy.stacking.kernels import CHILD
+from mbgpy.stacking.training import Candidate, Training
+from mbgpy.stacking.trees import Bins, TreeEnsemble, Trees
+
+_SMOOTHING = (1, 3, 10, 20, 40, 80, 160, 320, 640, 1500, 5000, 20_000, np.inf)
+_TREES_AT_ONCE = 25
+_MOST_LEAVES = 1000  # keeps a large survey's trees in the processor's cache
+
+
+def fit_forest(
+    training: Training,
+    rng: np.random.Generator,
+    *,
+    smoothing: Sequence[float] | None,
+    n_estimators: int,
+    max_features: float,
+    max_depth: int,
+    min_samples_leaf: int | None,
+) -> Candidate:
+    """Grow one forest a fold and score it at every smoothing.
+
+    A row's out-of-fold prediction averages its repeats, so the repeats share the `n_estimators` trees.
+    `max_features` is a count if it is an int, and else a share.
+    """
+    n_rows = len(training.rate)
+    bins = Bins.of(training.features)
+    codes = bins.codes(training.features)
+    n_tried = max_features if isinstance(max_features, int) else max(round(max_features * len(codes)), 1)
+    min_rows = min_samples_leaf or max(3, n_rows // (2 * _MOST_LEAVES))
+    path = np.sort(_SMOOTHING if smoothing is None else smoothing)[::-1]
+    means = training.family.link.inverse(training.intercepts)
+
+    def grow(fit: int, n_trees: int) -> Iterator[Trees]:
+        rows = np.flatnonzero(~training.held_out[fit])
+        for first in range(0, n_trees, _TREES_AT_ONCE):
+            batch = min(_TREES_AT_ONCE, n_trees - first)
+            picks = rng.integers(len(rows), size=(batch, len(rows))) + len(rows) * np.arange(batch)[:, None]
+            weight = (
+                np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape) * training.weight[rows]
+            )
+            yield Trees.grow(
+                bins,
+                codes.take(rows, axis=1),
+                weight * (training.rate[rows] - means[fit]),
+                weight,
+                ridge=np.zeros(batch),
+                max_depth=max_depth,
+                min_rows=min_rows,
+                shuffles=rng.permuted(np.tile(np.arange(len(codes)), (251, 1)), axis=1),
+                n_tried=n_tried,
+            )
+
+    per_fold = -(-n_estimators // training.repeats)
+    out_of_fold = np.zeros((len(path), n_rows))
+    for fit, held_out in enumerate(training.held_out[:-1]):
+        trees = _smoothed(Trees.join(list(grow(fit, per_fold))), path)
+        out_of_fold[:, held_out] += (means[fit] + trees.total(codes[:, held_out])) / training.repeats
+    losses = training.loss(out_of_fold)
+    best = int(np.argmin(losses))
+    trees = _smoothed(Trees.join(list(grow(-1, n_estimators))), path[best : best + 1])
+    settings = {"smoothing": float(path[best]), "n_estimators": n_estimators, "min_samples_leaf": min_rows}
+    settings["max_features"] = min(n_tried, len(codes))
+    return Candidate(
+        settings, out_of_fold[best], losses[best], TreeEnsemble(bins, trees, means[-1], LINKS["identity"])
+    )
+
+
+def _smoothed(trees: Trees, smoothing: np.ndarray) -> Trees:
+    """The trees' share of their average, with a split of n rows shrunk by n / (n + smoothing).
+
+    This is hierarchical shrinkage. A leaf becomes a weighted mean of the nodes above it, so it stays in the
+    outcome's range, and infinite smoothing gives a constant.
+    """
+    total, rows = trees.values
+    mean = total / rows
+    values = np.zeros((len(mean), len(smoothing)))
+    child, level = trees.nodes[:, CHILD].astype(np.int64), trees.starts[:-1]
+    while len(level := level[child[level] != level]):
+        parent = np.tile(level, 2)
+        level = np.concatenate([child[level], child[level] + 1])
+        change = (mean[level] - mean[parent]) * rows[parent]
+        values[level] = values[parent] + change[:, None] / (rows[parent, None] + smoothing)
+    return replace(trees, values=values.T / (len(trees.starts) - 1))

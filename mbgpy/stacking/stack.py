@@ -1,0 +1,213 @@
+"""Tune the submodels, and keep their out-of-fold predictions and their full-data fits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.errors import FitError, InputError
+from mbgpy.folds import RandomFolds, make_folds
+from mbgpy.inputs.data import Inputs, Survey
+from mbgpy.model.families import Family, get_family
+from mbgpy.parallel import map_threads, random_stream, single_threaded_blas
+from mbgpy.settings import ModelSettings, StackingCV
+from mbgpy.stacking.training import Candidate, Features, Model, Training
+
+_CELLS_AT_ONCE = 16_384
+_MARGIN = 1 / 200  # predictions keep this share of the mean's distance from an end of the link's domain
+
+
+@dataclass(frozen=True, eq=False)
+class _Encoder:
+    """Turns rows and cells alike into features, by scales learned from the training rows."""
+
+    columns: list[int]
+    years: np.ndarray | None
+    centre: np.ndarray | float = 0.0
+    scale: np.ndarray | float = 1.0
+    units: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, inputs: Inputs, survey: Survey, columns: Sequence[int], use_admin: bool) -> Self:
+        if use_admin and inputs.admin is None:
+            raise InputError("Admin indicators for the submodels need admin_bounds and admin_bounds_id.")
+        years = None if inputs.years is None else np.array(inputs.years, dtype=float)
+        raw = cls(list(columns), years).features(survey.covariates, survey.period, survey.admin).values
+        scale = np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), np.inf)
+        return cls(
+            list(columns), years, raw.mean(axis=0), scale, np.unique(survey.admin) if use_admin else None
+        )
+
+    def features(self, covariates: np.ndarray, period: np.ndarray, admin: np.ndarray) -> Features:
+        values = covariates[:, self.columns]
+        if self.years is not None:
+            values = np.column_stack([values, self.years[period]])
+        if not values.shape[1]:  # selection may keep no covariate
+            values = np.zeros((len(values), 1))
+        values = (values - self.centre) / self.scale
+        if self.units is None:
+            return Features(values, np.zeros(len(values), dtype=np.int64), 0)
+        unit = np.where(np.isin(admin, self.units), np.searchsorted(self.units, admin), len(self.units))
+        return Features(values, unit, len(self.units))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stack:
+    """Tuned submodels. All predictions are on the response scale, strictly inside the link's domain."""
+
+    models: dict[str, Model]
+    """Each submodel, fitted to all the training rows."""
+    out_of_fold: np.ndarray
+    """Rows × submodels: predictions by fits that did not see the row's location, averaged over repeats."""
+    summary: pd.DataFrame
+    """By submodel: `rmse_is`, `rmse_oof` and the chosen `settings`."""
+    _inputs: Inputs
+    _encoder: _Encoder
+    _bounds: tuple[float, float]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The submodels, in the order of the columns."""
+        return tuple(self.models)
+
+    def predict(self, cell: np.ndarray, period: np.ndarray | int, n_jobs: int) -> np.ndarray:
+        """The full-data fits at these cells, as cells × submodels; NaN where a covariate is missing."""
+        periods, admin = np.broadcast_to(period, len(cell)), self._inputs.admin
+        predictions = np.full((len(cell), len(self.models)), np.nan)
+
+        def fill(first: int) -> None:
+            rows = np.arange(first, min(first + _CELLS_AT_ONCE, len(cell)))
+            covariates = self._inputs.covariates.at(cell[rows], periods[rows])
+            complete = np.isfinite(covariates[:, self._encoder.columns]).all(axis=1)
+            if len(rows := rows[complete]):
+                unit = np.zeros_like(rows) if admin is None else admin.of_cell[cell[rows]]
+                features = self._encoder.features(covariates[complete], periods[rows], unit)
+                predictions[rows] = _predict(self.models, features, self._bounds)
+
+        list(map_threads(fill, range(0, len(cell), _CELLS_AT_ONCE), n_jobs))
+        return predictions
+
+    def __repr__(self) -> str:
+        return f"Stack of {len(self.out_of_fold):,} rows\n{self.summary.to_string()}"
+
+
+def fit_stack(
+    inputs: Inputs,
+    survey: Survey,
+    columns: Sequence[int],
+    family: Family,
+    settings: ModelSettings,
+    seed: int,
+    n_jobs: int,
+    *,
+    clamping: bool = False,
+) -> Stack:
+    """Tune and fit the submodels on `survey`, the only source of outcomes, with these covariate columns.
+
+    `clamping` also keeps predictions within the observed rates.
+    """
+    from mbgpy.stacking.catalogue import plan_submodels  # loads Numba, which a standard model does without
+
+    plan = plan_submodels(settings.stacking_model_settings)
+    # Random samples pick rows by position, so the rows are first put in an order of their own.
+    order = np.lexsort([survey.indicator, survey.size, survey.period, survey.y, survey.x])
+    survey = survey.take(order)
+    encoder = _Encoder.of(inputs, survey, columns, settings.stacking_use_admin_bounds)
+    observed, rate = family.observed_rate(survey.indicator, survey.size), _rate(survey, family)
+    training = Training(
+        features=encoder.features(survey.covariates, survey.period, survey.admin),
+        rate=rate,
+        weight=survey.size / survey.size.mean(),
+        family=_working_family(family, rate),
+        bounds=_bounds(rate, survey.size, family, settings.stacking_prediction_range, clamping),
+        held_out=_held_out(survey, settings.stacking_cv_settings, seed),
+    )
+    jobs = [(name, fitter) for name, fitters in plan.items() for fitter in fitters]
+    fitted = map_threads(
+        lambda job: job[1](training, random_stream(seed, f"submodel {job[0]}")), jobs, n_jobs
+    )
+    best: dict[str, Candidate] = {}
+    for candidate, (name, _) in zip(fitted, jobs, strict=True):
+        if name not in best or candidate.loss < best[name].loss:
+            best[name] = candidate
+
+    models = {name: candidate.model for name, candidate in best.items()}
+    out_of_fold = _bounded({name: candidate.out_of_fold for name, candidate in best.items()}, training.bounds)
+    with single_threaded_blas():
+        in_sample = _predict(models, training.features, training.bounds)
+    summary = pd.DataFrame(
+        {
+            "rmse_is": np.sqrt(np.mean((in_sample.T - observed) ** 2, axis=1)),
+            "rmse_oof": np.sqrt(np.mean((out_of_fold.T - observed) ** 2, axis=1)),
+            "settings": [candidate.settings for candidate in best.values()],
+        },
+        index=pd.Index(list(best), name="submodel"),
+    )
+    return Stack(models, out_of_fold[np.argsort(order)], summary, inputs, encoder, training.bounds)
+
+
+def _predict(models: dict[str, Model], features: Features, bounds: tuple[float, float]) -> np.ndarray:
+    return _bounded({name: model.predict(features) for name, model in models.items()}, bounds)
+
+
+def _bounded(predictions: dict[str, np.ndarray], bounds: tuple[float, float]) -> np.ndarray:
+    for name, values in predictions.items():
+        if not np.isfinite(values).all():
+            raise FitError(f"Submodel {name!r} predicted values that are not finite. Change it or drop it.")
+    return np.clip(np.column_stack(list(predictions.values())), *bounds)
+
+
+def _rate(survey: Survey, family: Family) -> np.ndarray:
+    """The outcome to learn. Half a case is spread over a survey of counts, so that no fold's mean is 0."""
+    rate = family.observed_rate(survey.indicator, survey.size)
+    if not family.is_discrete:
+        return rate
+    extra = 1 / survey.size.sum()
+    return (rate + extra / 2) / (1 + extra / family.mean_range[1])
+
+
+def _working_family(family: Family, rate: np.ndarray) -> Family:
+    if family.mean_range[1] == 1:
+        return get_family("binomial")
+    return get_family("poisson" if family.link_name == "log" and rate.min() > 0 else "gaussian")
+
+
+def _bounds(
+    rate: np.ndarray, size: np.ndarray, family: Family, asked: tuple[float, float] | None, clamping: bool
+) -> tuple[float, float]:
+    mean = np.average(rate, weights=size)
+    least, most = -np.inf, np.inf
+    if family.link_name != "identity":
+        if mean <= 0:
+            raise InputError("The log link needs an outcome whose mean is positive. Use the identity link.")
+        least, most = 0, family.mean_range[1]
+    bounds = np.array([least, most], dtype=float)
+    ends = np.isfinite(bounds)
+    bounds[ends] += _MARGIN * (mean - bounds[ends])
+    if clamping:
+        bounds = np.clip([rate.min(), rate.max()], *bounds)
+    if asked is not None:
+        if not max(asked[0], least) < min(asked[1], most):
+            raise InputError(
+                f"The submodels' prediction range {asked} must be (lower, upper), and overlap the outcome's "
+                f"range, {least} to {most}."
+            )
+        bounds = np.clip(bounds, *asked)
+    return float(bounds[0]), float(bounds[1])
+
+
+def _held_out(survey: Survey, cv: StackingCV, seed: int) -> np.ndarray:
+    splitter = RandomFolds(cv.number, repeats=cv.repeats if cv.method == "repeatedcv" else 1)
+    own_seed = int(random_stream(seed, "stacking folds").integers(2**63))
+    try:
+        folds = make_folds(splitter, pd.DataFrame({"x": survey.x, "y": survey.y}), crs=None, seed=own_seed)
+    except InputError as error:
+        raise InputError(
+            f'The submodels cannot be tuned: {error} Their number is the CV setting "number".'
+        ) from None
+    held_out = np.zeros((len(folds) + 1, len(survey)), dtype=bool)
+    for fit, fold in enumerate(folds):
+        held_out[fit, fold.test] = True
+    return held_out

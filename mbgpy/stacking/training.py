@@ -1,0 +1,83 @@
+"""What every submodel is trained on, and how its candidates are judged."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from mbgpy.model.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What a submodel sees of some rows or cells."""
+
+    values: np.ndarray
+    """Rows × covariates, and then the year if there is one, standardised as the training rows were."""
+    unit: np.ndarray
+    """The index among the surveyed admin units, or `n_units` for a unit without data."""
+    n_units: int
+    """0 without admin indicators."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+class Model(Protocol):
+    """A submodel fitted to all the training rows."""
+
+    def predict(self, features: Features) -> np.ndarray:
+        """The mean outcome, on the response scale."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A submodel at one choice of its settings."""
+
+    settings: dict[str, Any]
+    out_of_fold: np.ndarray
+    loss: float
+    model: Model
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The training rows and their folds."""
+
+    features: Features
+    rate: np.ndarray
+    weight: np.ndarray
+    """Proportional to sample size, with mean 1."""
+    family: Family
+    """The binomial, Poisson or Gaussian, with its canonical link, whose deviance the submodels minimise."""
+    bounds: tuple[float, float]
+    held_out: np.ndarray
+    """Fits × rows. A fit for each fold of each repeat, and a last one that holds out nothing."""
+
+    @cached_property
+    def repeats(self) -> int:
+        """How often each row is held out."""
+        return int(self.held_out[:, 0].sum())
+
+    @cached_property
+    def fit_weights(self) -> np.ndarray:
+        """Each row's weight in each fit."""
+        return self.weight * ~self.held_out
+
+    @cached_property
+    def intercepts(self) -> np.ndarray:
+        """Each fit's mean outcome, on the link scale."""
+        return self.family.link.forward(self.fit_weights @ self.rate / self.fit_weights.sum(axis=1))
+
+    def derivatives(
+        self, eta: np.ndarray, weight: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The slope and curvature of these rows' weighted log-likelihood."""
+        slope, curvature = self.family.derivatives(self.rate[rows], np.ones(()), eta)
+        return slope * weight, curvature * weight
+
+    def loss(self, mean: np.ndarray) -> np.ndarray:
+        """Minus the weighted log-likelihood of each row of predictions."""
+        eta = self.family.link.forward(np.clip(mean, *self.bounds))
+        return -self.family.log_kernel(self.rate, np.ones(()), eta) @ self.weight
