@@ -63,7 +63,7 @@ def read_survey(
     wanted, optional = _choose_columns(settings, outcomes)
     opened = open_table(source, list(wanted.values()), argument)
     check_limit("survey rows", len(opened.table), "Sum people into clusters with collapse_to_clusters.")
-    opened, crs = _locate_points(opened, settings, errors)
+    opened, crs = locate_points(opened, settings.crs, bool({"x", "y"} & set(settings.columns)), errors)
 
     found: dict[str, pd.Series] = {}
     for ours, theirs in wanted.items():
@@ -99,30 +99,28 @@ def _choose_columns(settings: ModelSettings, outcomes: bool) -> tuple[dict[str, 
     return wanted, {"cluster_id", "sd"} - (set(settings.columns) if outcomes else set())
 
 
-def _locate_points(
-    opened: SourceTable, settings: ModelSettings, errors: list[str]
+def locate_points(
+    opened: SourceTable, stated_crs: str | int | None, prefer_columns: bool, errors: list[str]
 ) -> tuple[SourceTable, pyproj.CRS | None]:
     """The table with a point layer's geometry as x and y, and the CRS of whichever x and y count."""
     try:
-        crs = None if settings.crs is None else pyproj.CRS.from_user_input(settings.crs)
+        crs = None if stated_crs is None else pyproj.CRS.from_user_input(stated_crs)
     except pyproj.exceptions.CRSError:
-        raise InputError(
-            f"crs={settings.crs!r} is not a known CRS. Give a code such as 'EPSG:4326'."
-        ) from None
+        raise InputError(f"crs={stated_crs!r} is not a known CRS. Give a code such as 'EPSG:4326'.") from None
     name = getattr(opened.table, "active_geometry_name", None)
     if name is None:
         return opened, crs
     geometry, table = opened.table[name].array, pd.DataFrame(opened.table.drop(columns=name))
     is_point = (shapely.get_num_coordinates(geometry) == 1) | (empty := geometry.isna() | geometry.is_empty)
     has_columns = opened.find_column("x") is not None and opened.find_column("y") is not None
-    if {"x", "y"} & set(settings.columns) or (has_columns and (empty.all() or not is_point.any())):
+    if prefer_columns or (has_columns and (empty.all() or not is_point.any())):
         return replace(opened, table=table), crs
 
     if not is_point.all():
         errors.append(f"The geometry is not one point in {opened.name_rows(~is_point)}. Give a point layer.")
     if crs and geometry.crs and not crs.equals(geometry.crs, ignore_axis_order=True):
         errors.append(
-            f"The layer's CRS is {geometry.crs.name}, but crs={settings.crs!r}. Remove the crs option, "
+            f"The layer's CRS is {geometry.crs.name}, but crs={stated_crs!r}. Remove the crs option, "
             "or correct the layer."
         )
     x, y = np.where(is_point, shapely.bounds(geometry)[:, :2].T, np.nan)

@@ -1,0 +1,16 @@
+"""Data to try mbgpy on: a real survey of Benin, and simulated countries whose truth is known."""
+
+from mbgpy.datasets.benin import Benin, load_benin
+from mbgpy.datasets.dataset import Dataset
+from mbgpy.datasets.example import load_example, write_example
+from mbgpy.datasets.simulate import SimulatedCountry, simulate_country
+
+__all__ = [
+    "Benin",
+    "Dataset",
+    "SimulatedCountry",
+    "load_benin",
+    "load_example",
+    "simulate_country",
+    "write_example",
+]

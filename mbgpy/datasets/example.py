@@ -1,0 +1,111 @@
+"""The example that ships with mbgpy: a simulated stunting survey of a fictional country."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mbgpy.datasets.simulate import SimulatedCountry, simulate_country
+from mbgpy.errors import InputError
+from mbgpy.io.output import write_raster, write_table
+from mbgpy.io.whole import Destination, list_contents, whole_directory
+
+_SEED = 2
+
+_CONFIG = """\
+# A simulated stunting survey of a fictional country. Paths are relative to this file.
+input_data = "survey.csv"
+polygons = "districts.gpkg"
+polygon_id_field = "district_code"
+population_raster = "population.tif"
+seed = 1
+
+# The first covariate sets the grid.
+[covariate_rasters]
+access = "access.tif"
+evi = "evi.tif"
+temperature = "temperature.tif"
+
+# Each level gets a table of estimates, with these columns of the polygons.
+[aggregation_levels]
+district = ["district_code", "district"]
+region = ["region_code", "region"]
+
+# Any other option of ModelRunner.
+[model]
+family = "binomial"
+
+# The candidates for `mbgpy compare`.
+[models.spatial]
+use_gp = true
+
+[models.covariates_only]
+use_gp = false
+"""
+
+_README = """\
+# Simulated example data
+
+A **simulated** survey of child stunting in a fictional island country. No place, person or number here is
+real. `mbgpy example DIR` writes these files, and `mbgpy.datasets.load_example()` gives the same in Python.
+
+```sh
+mbgpy run run.toml --out results
+mbgpy compare run.toml --out comparison
+```
+
+| File | Content |
+| --- | --- |
+| run.toml | The config for both commands |
+| survey.csv | 300 clusters: `indicator` children stunted out of `samplesize`, longitude `x`, latitude `y`, and a sampling `weight` for each child |
+| districts.gpkg | 24 districts in 4 regions |
+| access.tif, evi.tif, temperature.tif | Minutes to a town, greenness and °C, on a 1/24° grid |
+| population.tif | Children under five in each cell |
+| truth.tif | The true prevalence in each cell, without the nugget |
+| truth_districts.csv | The true prevalence among each district's children |
+"""  # noqa: E501
+
+
+def load_example(years: Iterable[int] | None = None) -> SimulatedCountry:
+    """Load a simulated stunting survey of a fictional country, with its truth. It needs no download.
+
+    Parameters
+    ----------
+    years
+        Survey the same country in each of these years, with 150 clusters a year instead of 300 in all.
+        The outcomes and truths then have a `year`.
+
+    Examples
+    --------
+    >>> list(load_example().outcomes)
+    ['cluster_id', 'indicator', 'samplesize', 'x', 'y', 'weight']
+    >>> load_example(years=range(2018, 2021)).truth.year.values.tolist()
+    [2018, 2019, 2020]
+    """
+    if years is None:
+        return simulate_country(seed=_SEED)
+    years = set(years)
+    return simulate_country(years=years, clusters=150 * len(years), seed=_SEED)
+
+
+def write_example(directory: Destination) -> Path:
+    """Write the example's files to a new or empty directory, and return the path of its run.toml.
+
+    Examples
+    --------
+    >>> write_example(getfixture("tmp_path") / "demo").name
+    'run.toml'
+    """
+    directory = Path(directory).expanduser()
+    if directory.is_dir() and list_contents(directory):
+        raise InputError(f"{directory} already exists and is not empty. Choose a new directory.")
+    with whole_directory(directory) as draft:
+        example = load_example()
+        write_table(example.outcomes, draft / "survey.csv")
+        write_table(example.polygons, draft / "districts.gpkg")
+        write_table(
+            example.district_truth.round({"truth": 5, "population": 1}), draft / "truth_districts.csv"
+        )
+        for raster in (*example.covariates.values(), example.population, example.truth):
+            write_raster(raster, draft / f"{raster.name}.tif")
+        (draft / "run.toml").write_text(_CONFIG, encoding="utf-8")
+        (draft / "README.md").write_text(_README, encoding="utf-8")
+    return directory / "run.toml"
