@@ -13,7 +13,6 @@ _LEAST_TRIED = 40  # an interaction without main effects shows no gain at first
 _PATIENCE = 2
 _LEAST_GAIN = 1e-3  # of the gain so far: less than this is not worth more trees
 _RIDGE_ROWS = 5.0  # a leaf is damped as if it had this many more rows with no residual
-_LARGEST_STEP = 3.0  # on a log or logit scale; Newton overshoots where a leaf holds the only positives
 _MOST_ROWS = 4000  # a tree this small learns no more from a larger subsample
 
 
@@ -34,7 +33,7 @@ def fit_boosting(
     n_sampled = min(-(-n_rows // 2), _MOST_ROWS) if subsample is None else int(np.ceil(subsample * n_rows))
     eta = np.repeat(training.intercepts[:, None], n_rows, axis=1)
     ridge = _RIDGE_ROWS * family.information(np.ones(()), training.intercepts)
-    limit = _LARGEST_STEP if family.link_name != "identity" else np.inf
+    limit = training.largest_step
     in_order = np.arange(len(codes))[None]
 
     def add_trees() -> Trees:
@@ -61,7 +60,7 @@ def fit_boosting(
     for stage in stages:
         grown += [add_trees() for _ in range(len(grown), stage + 1)]
         means.append(family.link.inverse(np.sum(eta, axis=0, where=training.held_out) / training.repeats))
-        losses.append(float(training.loss(means[-1])))
+        losses.append(training.loss(means[-1]))
         if n_estimators is None and stage >= _LEAST_TRIED:
             earlier = min(losses[:-_PATIENCE])
             if earlier - min(losses) <= _LEAST_GAIN * (losses[0] - earlier):

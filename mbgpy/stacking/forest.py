@@ -63,7 +63,7 @@ def fit_forest(
     for fit, held_out in enumerate(training.held_out[:-1]):
         trees = _smoothed(Trees.join(list(grow(fit, per_fold))), path)
         out_of_fold[:, held_out] += (means[fit] + trees.total(codes[:, held_out])) / training.repeats
-    losses = training.loss(out_of_fold)
+    losses = [training.loss(mean) for mean in out_of_fold]
     best = int(np.argmin(losses))
     trees = _smoothed(Trees.join(list(grow(-1, n_estimators))), path[best : best + 1])
     settings = {"smoothing": float(path[best]), "n_estimators": n_estimators, "min_samples_leaf": min_rows}

@@ -15,7 +15,6 @@ from mbgpy.stacking.training import Candidate, Features, Training
 _NET_PATH = (np.inf, 1, 0.5, 0.3, 0.2, 0.14, 0.1, 0.07, 0.04, 0.02, 0.01, 0.003, 0.001)
 _SPLINE_PATH = (np.inf, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 1e-4)
 _TOLERANCE = 1e-5  # of the variance; Newton's next step would be about the square of this
-_LARGEST_STEP = 2.0  # on a log or logit scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +115,7 @@ def _tune(
         eta = fits[:, :n_dense] @ design[held_out].T + fits[:, n_dense + features.unit[held_out]]
         out_of_fold[:, held_out] += eta / training.repeats
     out_of_fold = link.inverse(out_of_fold)
-    losses = training.loss(out_of_fold)
+    losses = [training.loss(mean) for mean in out_of_fold]
     best = int(np.argmin(losses))
     model = Regression(fits[best, :n_dense], fits[best, n_dense:], splines, link)
     return Candidate({"penalty": float(path[best]), **settings}, out_of_fold[best], losses[best], model)
@@ -146,7 +145,7 @@ def _follow_path(
     lasso = l1_ratio * np.sqrt(scatter * information * variance)
     tolerance = _TOLERANCE * scatter
     is_varied = np.ptp(training.rate[rows]) > 1e-12 * np.abs(training.rate[rows]).max()
-    limit = _LARGEST_STEP if training.family.link_name != "identity" else np.inf
+    limit = training.largest_step
     for penalty in path:
         for _ in range(200 if penalty < np.inf and is_varied else 0):
             weighted = design * curvature[:, None]

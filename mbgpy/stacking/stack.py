@@ -9,10 +9,12 @@ import pandas as pd
 
 from mbgpy.errors import FitError, InputError
 from mbgpy.folds import RandomFolds, make_folds
+from mbgpy.grid.sphere import to_cartesian_km
 from mbgpy.inputs.data import Inputs, Survey
 from mbgpy.model.families import Family, get_family
 from mbgpy.parallel import map_threads, random_stream, single_threaded_blas
 from mbgpy.settings import ModelSettings, StackingCV
+from mbgpy.stacking.neighbours import Neighbours
 from mbgpy.stacking.training import Candidate, Features, Model, Training
 
 _CELLS_AT_ONCE = 16_384
@@ -116,6 +118,7 @@ def fit_stack(
     survey = survey.take(order)
     encoder = _Encoder.of(inputs, survey, columns, settings.stacking_use_admin_bounds)
     observed, rate = family.observed_rate(survey.indicator, survey.size), _rate(survey, family)
+    points = to_cartesian_km(survey.x, survey.y, inputs.grid.crs)
     training = Training(
         features=encoder.features(survey.covariates, survey.period, survey.admin),
         rate=rate,
@@ -123,6 +126,7 @@ def fit_stack(
         family=_working_family(family, rate),
         bounds=_bounds(rate, survey.size, family, settings.stacking_prediction_range, clamping),
         held_out=_held_out(survey, settings.stacking_cv_settings, seed),
+        neighbours=Neighbours.of(points, random_stream(seed, "neighbours")) if settings.use_gp else None,
     )
     jobs = [(name, fitter) for name, fitters in plan.items() for fitter in fitters]
     fitted = map_threads(

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mbgpy.model.families import Family
+from mbgpy.stacking.neighbours import Neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,8 @@ class Training:
     bounds: tuple[float, float]
     held_out: np.ndarray
     """Fits × rows. A fit for each fold of each repeat, and a last one that holds out nothing."""
+    neighbours: Neighbours | None
+    """None if no spatial field will follow."""
 
     @cached_property
     def repeats(self) -> int:
@@ -77,7 +80,15 @@ class Training:
         slope, curvature = self.family.derivatives(self.rate[rows], np.ones(()), eta)
         return slope * weight, curvature * weight
 
-    def loss(self, mean: np.ndarray) -> np.ndarray:
-        """Minus the weighted log-likelihood of each row of predictions."""
+    @property
+    def largest_step(self) -> float:
+        """The bound on a Newton step, which on a log or logit scale overshoots near a lone positive."""
+        return np.inf if self.family.link_name == "identity" else 2.0
+
+    def loss(self, mean: np.ndarray) -> float:
+        """Minus the weighted log-likelihood of predictions, with the neighbours' help that suits them best."""
         eta = self.family.link.forward(np.clip(mean, *self.bounds))
-        return -self.family.log_kernel(self.rate, np.ones(()), eta) @ self.weight
+        if self.neighbours is not None:
+            steps = self.neighbours.corrections(*self.derivatives(eta, self.weight))
+            eta = eta + np.clip(steps, -self.largest_step, self.largest_step)
+        return -float(np.max(self.family.log_kernel(self.rate, np.ones(()), eta) @ self.weight))
