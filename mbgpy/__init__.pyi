@@ -1,7 +1,11 @@
 from . import datasets as datasets
 from . import folds as folds
+from . import plots as plots
+from . import selection as selection
 from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .io.collapse import collapse_to_clusters as collapse_to_clusters
 from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
+from .selection.covariates import select_covariates as select_covariates
+from .selection.vif import vif_covariate_select as vif_covariate_select

@@ -1,0 +1,14 @@
+from .bootstrap import BootstrapSelection as BootstrapSelection
+from .bootstrap import bootstrap_step_aic as bootstrap_step_aic
+from .covariates import CovariateScreen as CovariateScreen
+from .covariates import select_covariates as select_covariates
+from .glm import GLMFit as GLMFit
+from .glm import fit_glm as fit_glm
+from .monte_carlo import MonteCarloValidation as MonteCarloValidation
+from .monte_carlo import validate_monte_carlo as validate_monte_carlo
+from .split import SplitValidation as SplitValidation
+from .split import split_data as split_data
+from .split import validate_split as validate_split
+from .stepwise import StepwiseFit as StepwiseFit
+from .stepwise import step_aic as step_aic
+from .vif import vif_covariate_select as vif_covariate_select

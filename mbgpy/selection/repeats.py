@@ -1,0 +1,53 @@
+"""Running one fit on each of many random samples."""
+
+import logging
+from collections.abc import Callable
+from numbers import Integral
+
+import numpy as np
+
+from mbgpy.errors import FitError, InputError
+from mbgpy.parallel import map_threads, random_stream
+from mbgpy.settings import ModelSettings
+
+logger = logging.getLogger(__name__)
+
+_MOST_REPEATS = 100_000
+_ROWS_FOR_THREADS = 10_000  # smaller fits spend their time in Python, where threads only get in the way
+
+
+def fix_seed(seed: int | None) -> int:
+    """The user's seed, checked, or a fresh one to keep with the result."""
+    checked = ModelSettings.parse({"seed": seed}).seed
+    return int(np.random.default_rng().integers(2**31)) if checked is None else checked
+
+
+def run_repeats[T](
+    function: Callable[[np.random.Generator], T],
+    count: int,
+    what: str,
+    *,
+    seed: int,
+    n_rows: int,
+    n_jobs: int,
+) -> dict[int, T]:
+    """The results that did not fail, by number from 1. `what` names the samples, and their random stream."""
+    if not isinstance(count, Integral) or not 1 <= count <= _MOST_REPEATS:
+        raise InputError(
+            f"The number of {what} must be whole and from 1 to {_MOST_REPEATS:,}, not {count!r}."
+        )
+    n_jobs = ModelSettings.parse({"n_jobs": n_jobs}).n_jobs
+
+    def attempt(number: int) -> T | str:
+        try:
+            return function(random_stream(seed, what, number))
+        except FitError as error:
+            return str(error)
+
+    outcomes = list(map_threads(attempt, range(count), n_jobs if n_rows >= _ROWS_FOR_THREADS else 1))
+    failures = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    if len(failures) == count:
+        raise FitError(f"All {count} {what} failed. {failures[0]}")
+    if failures:
+        logger.warning("%d of %d %s failed and are not counted. %s", len(failures), count, what, failures[0])
+    return {number: outcome for number, outcome in enumerate(outcomes, 1) if not isinstance(outcome, str)}
