@@ -54,8 +54,10 @@ class _Splitter(ABC):
         for fold in make_folds(self, X, crs=getattr(X, "crs", None), seed=0):
             yield fold.train, fold.test
 
-    def get_n_splits(self, X: pd.DataFrame, y: Any = None, groups: Any = None) -> int:
-        """The number of folds of this table."""
+    def get_n_splits(self, X: pd.DataFrame | None = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds. The table is needed only where it decides that."""
+        if hasattr(self, "repeats") or getattr(self, "n_splits", None):
+            return getattr(self, "n_splits", 2) * getattr(self, "repeats", 1)
         return sum(1 for _ in self.split(X))
 
 
@@ -263,35 +265,34 @@ def make_folds(folds: Any, table: pd.DataFrame, *, crs: pyproj.CRS | None, seed:
 
 def _from_foreign(splitter: Any, table: pd.DataFrame, seed: int) -> Iterator[Fold]:
     """Run a scikit-learn splitter, on locations instead of rows if it is one that deals them out."""
-    kinds = " ".join(kind.__name__ for kind in type(splitter).__mro__)
+    kinds = " ".join(kind.__name__ for kind in type(splitter).__mro__ if kind.__name__[0] != "_")
     location = _locations(table)
     unit = np.arange(len(table))
-    if hasattr(splitter, "random_state"):
-        if "Group" not in kinds:
-            unit = pd.factorize(location)[0]
-        if splitter.random_state is None:
-            splitter = copy.copy(splitter)
-            splitter.random_state = int(random_stream(seed, "folds").integers(2**31))
+    if "Group" not in kinds and (hasattr(splitter, "random_state") or "LeaveOneOut" in kinds):
+        unit = pd.factorize(location)[0]
+    if getattr(splitter, "random_state", 0) is None:
+        splitter = copy.copy(splitter)
+        splitter.random_state = int(random_stream(seed, "folds").integers(2**31))
     first = np.unique(unit, return_index=True)[1]
     strata = None
     if "Stratified" in kinds:
         rate = pd.Series(_column(table, "indicator") / np.asarray(table.get("samplesize", 1)))
         strata = (rate.rank(method="first", pct=True) > 0.5).to_numpy()[first]
+    per_repeat = 1 if "ShuffleSplit" in kinds else np.inf
+    if hasattr(splitter, "n_repeats"):
+        per_repeat = splitter.get_n_splits() / splitter.n_repeats
     groups = {"groups": location} if "Group" in kinds else {}
     try:
-        pairs = list(splitter.split(np.column_stack(_coordinates(table))[first], strata, **groups))
+        pairs = splitter.split(np.column_stack(_coordinates(table))[first], strata, **groups)
+        for number, pair in enumerate(pairs):
+            train, test = (np.flatnonzero(np.isin(unit, p)) if len(first) < len(unit) else p for p in pair)
+            yield Fold(number + 1, np.asarray(train), np.asarray(test), int(number // per_repeat))
     except ValueError as error:
         raise InputError(f"{type(splitter).__name__} cannot split these rows: {error}") from error
-    repeats = len(pairs) if "ShuffleSplit" in kinds else getattr(splitter, "n_repeats", 1)
-    for number, pair in enumerate(pairs):
-        train, test = (np.flatnonzero(np.isin(unit, p)) if len(first) < len(unit) else p for p in pair)
-        yield Fold(number + 1, np.asarray(train), np.asarray(test), number * repeats // len(pairs))
 
 
 def _checked(folds: Iterable[Fold], n_rows: int) -> tuple[Fold, ...]:
-    folds = tuple(folds)
-    if not folds:
-        raise InputError("The splitter gave no folds.")
+    checked = []
     scored: dict[int, np.ndarray] = {}
     for fold in folds:
         name = f"Fold {fold.label!r}"
@@ -300,13 +301,16 @@ def _checked(folds: Iterable[Fold], n_rows: int) -> tuple[Fold, ...]:
                 raise InputError(f"{name} is empty: it has no rows to {use}. Give at least two folds.")
             if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows:
                 raise InputError(f"{name} must list row positions from 0 to {n_rows - 1}.")
-        if len(both := np.flatnonzero(np.bincount(np.concatenate([fold.train, fold.test])) > 1)):
+        if len(both := np.flatnonzero(np.bincount(np.concatenate([fold.train, fold.test], dtype=int)) > 1)):
             raise InputError(f"{name} overlaps itself: it has rows {_some(both)} twice. Fit or score a row.")
         seen = scored.setdefault(fold.repeat, np.zeros(n_rows, dtype=bool))
         if len(again := fold.test[seen[fold.test]]):
             raise InputError(f"{name} overlaps an earlier fold in rows {_some(again)}. Score each row once.")
         seen[fold.test] = True
-    return folds
+        checked.append(fold)
+    if not checked:
+        raise InputError("The splitter gave no folds.")
+    return tuple(checked)
 
 
 def _withhold_shared_locations(folds: Iterable[Fold], table: pd.DataFrame) -> tuple[Fold, ...]:

@@ -101,7 +101,7 @@ def _plan(name: str, given: Any) -> list[Fitter]:
 def _read(name: str, given: Mapping[str, Any], settings: dict[str, _Setting]) -> dict[str, tuple[float, ...]]:
     """The values to try for each setting given, under our names."""
     known = {_plain(alias): key for key, setting in settings.items() for alias in (key, *setting.r_names)}
-    pairs = []
+    pairs: list[tuple[Any, Any]] = []
     for key, value in given.items():
         is_grid = _plain(key) == "tunegrid" and isinstance(value, Mapping | pd.DataFrame)
         pairs += value.items() if is_grid else [(key, value)]
@@ -114,7 +114,10 @@ def _read(name: str, given: Mapping[str, Any], settings: dict[str, _Setting]) ->
         if ours in chosen:
             raise InputError(f"Submodel {name!r} is given {ours} twice, once as {key!r}. Keep one.")
         setting, values = settings[ours], np.ravel(np.asarray(value, dtype=object)).tolist()
-        is_whole = setting.is_whole or key == "mtry"
+        is_count = key == "mtry" or (
+            ours == "max_features" and any(isinstance(v, Real) and float(v) > 1 for v in values)
+        )
+        is_whole = setting.is_whole or is_count
         if not values or not all(_is_allowed(v, setting, is_whole) for v in values):
             raise InputError(
                 f"Submodel {name!r}: {key} must be a {'whole ' * is_whole}number from {setting.low:g} to "

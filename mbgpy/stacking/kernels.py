@@ -5,6 +5,8 @@ work. These loops take a batch of trees a call, and release the GIL. Indices are
 check for negative ones on every access.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -40,6 +42,10 @@ def grow(
     features of a row of `shuffles`, and more if none can split. Fills `nodes`, their `sums` of slope and
     curvature, and each tree's first node in `starts`. The last three arrays are work space.
     """
+    least: Any  # Numba needs np.int64 where Python would take int
+    high: Any
+    low: Any
+    most: Any
     used = 0
     for tree in range(slope.shape[0]):
         g, h, damping = slope[tree], curvature[tree], ridge[tree]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from mbgpy.errors import FitError
 from mbgpy.model.links import Link
@@ -19,9 +19,10 @@ _TOLERANCE = 1e-5  # of the variance; Newton's next step would be about the squa
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """A natural cubic spline of one feature, level beyond the training values.
+    """A natural cubic spline in a feature's position among its quantiles, which tames a long tail.
 
-    Its columns are uncorrelated with variance 1, and run from the straight line to the most wiggly.
+    Its columns are uncorrelated with variance 1, and run from the straight line to the most wiggly. It
+    is level beyond the training values.
     """
 
     knots: np.ndarray
@@ -33,15 +34,12 @@ class Spline:
     @classmethod
     def of(cls, column: np.ndarray, n_knots: int) -> Self:
         """The spline with knots at this feature's quantiles."""
-        from scipy.linalg import eigh
-
         knots = np.unique(np.quantile(column, np.linspace(0, 1, n_knots), method="nearest"))
         if len(knots) < 2:
             return cls(knots, np.empty(0), np.empty((0, 0)), np.empty(0))
         basis = _cardinal(knots, column)
-        # Bends are measured between knots, not in the feature's units, which a long tail would dominate.
         bends = np.diff(np.eye(len(knots))[:, 1:], n=2, axis=0)
-        roughness, rotation = eigh(bends.T @ bends, np.atleast_2d(np.cov(basis.T, bias=True)))
+        roughness, rotation = linalg.eigh(bends.T @ bends, np.atleast_2d(np.cov(basis.T, bias=True)))
         return cls(knots, basis.mean(axis=0), rotation, 1 + 3 * roughness / roughness[1:2].sum().clip(1e-9))
 
     def columns(self, column: np.ndarray) -> np.ndarray:
@@ -54,8 +52,9 @@ class Spline:
 def _cardinal(knots: np.ndarray, column: np.ndarray) -> np.ndarray:
     from scipy.interpolate import CubicSpline
 
-    through_each_knot = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
-    return through_each_knot(np.clip(column, knots[0], knots[-1]))
+    positions = np.arange(len(knots))
+    through_each_knot = CubicSpline(positions, np.eye(len(knots))[:, 1:], bc_type="natural")
+    return through_each_knot(np.interp(column, knots, positions))
 
 
 def _design(features: Features, splines: tuple[Spline, ...] | None) -> np.ndarray:
@@ -147,7 +146,10 @@ def _follow_path(
     is_varied = np.ptp(training.rate[rows]) > 1e-12 * np.abs(training.rate[rows]).max()
     limit = training.largest_step
     for penalty in path:
-        for _ in range(200 if penalty < np.inf and is_varied else 0):
+        if penalty == np.inf or not is_varied:
+            yield coefficients
+            continue
+        for _ in range(200):
             weighted = design * curvature[:, None]
             gram = np.hstack([design.T @ weighted, (indicators @ weighted).T])
             diagonal = np.concatenate([gram.diagonal(), gram[0, n_dense:]])
@@ -163,6 +165,5 @@ def _follow_path(
             if is_done:
                 break
         else:
-            if penalty < np.inf and is_varied:
-                raise FitError(f"A submodel did not converge at penalty {penalty}. Give it a larger penalty.")
+            raise FitError(f"A submodel did not converge at penalty {penalty}. Give it a larger penalty.")
         yield coefficients

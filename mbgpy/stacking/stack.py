@@ -18,6 +18,7 @@ from mbgpy.stacking.neighbours import Neighbours
 from mbgpy.stacking.training import Candidate, Features, Model, Training
 
 _CELLS_AT_ONCE = 16_384
+_MOST_ROW_FITS = 100_000_000
 _MARGIN = 1 / 200  # predictions keep this share of the mean's distance from an end of the link's domain
 
 
@@ -204,6 +205,10 @@ def _bounds(
 
 def _held_out(survey: Survey, cv: StackingCV, seed: int) -> np.ndarray:
     splitter = RandomFolds(cv.number, repeats=cv.repeats if cv.method == "repeatedcv" else 1)
+    if (n_fits := splitter.n_splits * splitter.repeats) * len(survey) > _MOST_ROW_FITS:
+        raise InputError(
+            f"{n_fits:,} fits of each submodel to {len(survey):,} rows are too many. Use fewer repeats."
+        )
     own_seed = int(random_stream(seed, "stacking folds").integers(2**63))
     try:
         folds = make_folds(splitter, pd.DataFrame({"x": survey.x, "y": survey.y}), crs=None, seed=own_seed)

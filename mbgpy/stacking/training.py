@@ -86,7 +86,7 @@ class Training:
         return np.inf if self.family.link_name == "identity" else 2.0
 
     def loss(self, mean: np.ndarray) -> float:
-        """Minus the weighted log-likelihood of predictions, with the neighbours' help that suits them best."""
+        """Minus the weighted log-likelihood of predictions, after the best correction by neighbours."""
         eta = self.family.link.forward(np.clip(mean, *self.bounds))
         if self.neighbours is not None:
             steps = self.neighbours.corrections(*self.derivatives(eta, self.weight))
