@@ -4,8 +4,17 @@ from . import plots as plots
 from . import selection as selection
 from .errors import FitError as FitError
 from .errors import InputError as InputError
+from .grid.aggregate import aggregate_draws_to_polygons as aggregate_draws_to_polygons
+from .grid.aggregate import aggregate_raster_to_polygons as aggregate_raster_to_polygons
+from .grid.aggregation_table import build_aggregation_table as build_aggregation_table
+from .grid.covariate_folder import load_covariates as load_covariates
+from .grid.id_raster import build_id_raster as build_id_raster
+from .grid.id_raster import make_world_template_raster as make_world_template_raster
+from .grid.id_raster import values_to_raster as values_to_raster
+from .grid.summaries import summarize_draws as summarize_draws
 from .io.collapse import collapse_to_clusters as collapse_to_clusters
 from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
 from .selection.covariates import select_covariates as select_covariates
 from .selection.vif import vif_covariate_select as vif_covariate_select
+from .runner import ModelRunner as ModelRunner

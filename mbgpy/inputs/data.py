@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mbgpy.grid.aggregation_table import share_matrix
 from mbgpy.grid.cells import Grid
 
 
@@ -23,6 +24,9 @@ class Problem:
     source: str
     """The file, or the argument if no file was given."""
     message: str
+
+    def __str__(self) -> str:
+        return self.message if self.message.startswith(self.source) else f"{self.source}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +74,13 @@ class Covariates:
             values[:, column] = layer[period if len(layer) > 1 else 0, cell]
         return values
 
+    def is_complete(self, n_cells: int, period: int) -> np.ndarray:
+        """Whether each cell has every covariate in this period, and so gets a prediction."""
+        complete = np.ones(n_cells, bool)
+        for layer in self.layers:
+            complete &= ~np.isnan(layer[period if len(layer) > 1 else 0])
+        return complete
+
 
 @dataclass(frozen=True, eq=False)
 class AdminUnits:
@@ -78,6 +89,9 @@ class AdminUnits:
     ids: np.ndarray
     of_cell: np.ndarray
     """For each cell, its nearest unit's index into `ids`."""
+    shapes: np.ndarray | None = None
+    """The polygons in the grid's CRS. Without them, a point takes its cell's unit."""
+    of_shape: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +115,7 @@ class Aggregation:
     def fractions(self, level: str, n_cells: int) -> sparse.csc_array:
         """The share of each cell inside each unit, as units × cells."""
         units = self.levels[level]
-        return sparse.csc_array((self.fraction, (units.of_piece, self.cell)), (len(units.units), n_cells))
+        return share_matrix(self.fraction, units.of_piece, self.cell, (len(units.units), n_cells))
 
 
 @dataclass(frozen=True, eq=False)

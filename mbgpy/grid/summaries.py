@@ -1,0 +1,87 @@
+"""Means and uncertainty intervals of draws."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.errors import InputError
+
+
+def summarize(draws: np.ndarray, ui_width: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and central interval along the last axis, in the draws' float type; NaN if any draw is.
+
+    The bounds follow `np.quantile`'s linear rule. Sorting finds them several times faster than it does.
+
+    Examples
+    --------
+    >>> [float(each) for each in summarize(np.arange(101.0), 0.5)]
+    [50.0, 25.0, 75.0]
+    """
+    mean, ordered, last = draws.mean(axis=-1), np.sort(draws, axis=-1), draws.shape[-1] - 1
+
+    def quantile(probability: float) -> np.ndarray:
+        rank, share = divmod(float(probability) * last, 1)
+        below, above = ordered[..., int(rank)], ordered[..., min(int(rank) + 1, last)]
+        return np.where(np.isnan(mean), mean, below + (above - below) * share)
+
+    return mean, quantile((1 - ui_width) / 2), quantile((1 + ui_width) / 2)
+
+
+def summarize_draws(
+    draws: pd.DataFrame | np.ndarray,
+    id_fields: str | Sequence[str] | None = None,
+    draw_fields: str | Sequence[str] | None = None,
+    ui_width: float = 0.95,
+    na_rm: bool = True,
+) -> pd.DataFrame:
+    """Reduce each row of draws to its mean and uncertainty interval.
+
+    Parameters
+    ----------
+    draws
+        A table or matrix with a column for each draw.
+    id_fields
+        Columns to keep. By default those that are not draws.
+    draw_fields
+        The draws. By default `draw_1`, `draw_2`, ..., or failing those every column but the ids.
+    ui_width
+        Probability inside the interval.
+    na_rm
+        Skip missing draws, instead of giving NaN for their row.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The ids, `mean`, `lower`, `upper`, and `ui_width`, which is upper minus lower.
+
+    Examples
+    --------
+    >>> summarize_draws(pd.DataFrame({"district": ["A"], "draw_1": [0.2], "draw_2": [0.4]}), ui_width=0.5)
+      district  mean  lower  upper  ui_width
+    0        A   0.3   0.25   0.35       0.1
+    """
+    if not 0 < ui_width < 1:
+        raise InputError(f"ui_width must lie between 0 and 1, such as 0.95, not {ui_width!r}.")
+    table = draws if isinstance(draws, pd.DataFrame) else pd.DataFrame(np.atleast_2d(draws), copy=False)
+    ids, fields = as_names(id_fields), as_names(draw_fields)
+    if missing := [column for column in (*ids, *fields) if column not in table]:
+        raise InputError(f"draws has no column {missing[0]!r}. Check id_fields and draw_fields.")
+    others = table.columns.drop(ids).tolist()
+    fields = fields or [column for column in others if re.fullmatch(r"draw_\d+", str(column))] or others
+    if id_fields is None:
+        ids = table.columns.drop(fields).tolist()
+    if not fields or any(dtype.kind not in "biuf" for dtype in table.dtypes[fields]):
+        raise InputError("draws must have columns of numbers. Name the other columns in id_fields.")
+    values = table[fields].to_numpy(float, na_value=np.nan)
+    mean, lower, upper = summarize(values, ui_width)
+    if na_rm:
+        for row in np.flatnonzero(np.isnan(mean) & ~np.isnan(values).all(axis=1)):
+            mean[row], lower[row], upper[row] = summarize(values[row, ~np.isnan(values[row])], ui_width)
+    return table[ids].assign(mean=mean, lower=lower, upper=upper, ui_width=upper - lower)
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    """None, one column name or several, as a list."""
+    return [] if names is None else [names] if isinstance(names, str) else list(names)

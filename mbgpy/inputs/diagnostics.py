@@ -1,0 +1,155 @@
+"""Inputs that can be fitted, but whose results need care."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.inputs.data import Inputs, Problem
+from mbgpy.io.polygons import list_some
+
+_HIGH_VIF = 10
+_FAR_SHARE = 0.1  # of the surveyed range: how far beyond it a covariate must lie to count
+_FEW_CLASSES = 20
+
+
+def diagnose(inputs: Inputs) -> list[Problem]:
+    """The problems found while preparing the inputs, and then those that take longer to find."""
+    found = [*_find_collinear(inputs), *_find_extrapolation(inputs), *_find_repeats(inputs)]
+    return list(dict.fromkeys([*inputs.problems, *found]))
+
+
+def find_gaps(inputs: Inputs) -> list[Problem]:
+    """Cells and units that get no estimate, and covariates that the survey cannot speak for."""
+    predicted = np.ones(inputs.grid.n_cells, bool)
+    varies = any(len(layer) > 1 for layer in inputs.covariates.layers)
+    for period in inputs.mapped_periods if varies else (0,):
+        predicted &= inputs.covariates.is_complete(inputs.grid.n_cells, period)
+    return [
+        *_find_unpredicted(inputs, predicted),
+        *_find_empty_units(inputs, predicted),
+        *_find_odd_covariates(inputs),
+    ]
+
+
+def _describe_cells(inputs: Inputs, cells: np.ndarray) -> str:
+    text = f"{cells.sum():,} of {len(cells):,} cells"
+    if inputs.population is None:
+        return text
+    people = inputs.population[inputs.mapped_periods[-1] if len(inputs.population) > 1 else 0]
+    return f"{text} ({people[cells].sum():,.0f} people, {100 * people[cells].sum() / people.sum():.2g}%)"
+
+
+def _name_units(units: pd.DataFrame) -> str:
+    return list_some(" ".join(map(str, row)) for row in units.itertuples(index=False))
+
+
+def _find_unpredicted(inputs: Inputs, predicted: np.ndarray) -> Iterator[Problem]:
+    if predicted.all():
+        return
+    layers = dict(zip(inputs.covariates.sources, inputs.covariates.layers, strict=True))
+    counts = {name: np.isnan(layer).any(axis=0).sum() for name, layer in layers.items()}
+    causes = list_some(f"{name} in {count:,}" for name, count in counts.items() if count)
+    yield Problem(
+        "note",
+        "covariate_rasters",
+        f"{_describe_cells(inputs, ~predicted)} get no prediction, and are left out of aggregates, because "
+        f"a covariate is missing: {causes}.",
+    )
+
+
+def _find_empty_units(inputs: Inputs, predicted: np.ndarray) -> Iterator[Problem]:
+    if (pieces := inputs.aggregation) is None:
+        return
+    peopled = predicted if inputs.population is None else predicted & (inputs.population > 0).any(axis=0)
+    counted = None if peopled.all() else peopled[pieces.cell]
+    for name, level in pieces.levels.items():
+        if level.units.isna().to_numpy().any():
+            message = (
+                f"Level {name!r} has empty values in its columns; such polygons are grouped as one unit."
+            )
+            yield Problem("note", "aggregation_table", message)
+        if counted is not None and (empty := np.bincount(level.of_piece, counted) == 0).any():
+            message = f"These units of {name!r} have no people in cells with a prediction"
+            yield Problem("note", "aggregation_table", f"{message}: {_name_units(level.units[empty])}.")
+
+
+def _find_odd_covariates(inputs: Inputs) -> Iterator[Problem]:
+    covariates = inputs.covariates
+    for name, source, layer, surveyed in zip(
+        covariates.names, covariates.sources, covariates.layers, inputs.survey.covariates.T, strict=True
+    ):
+        if np.ptp(surveyed) == 0:
+            message = f"{name} is {surveyed[0]:g} at every cluster, so the survey says nothing of its effect."
+            yield Problem("note", f"covariate {source}", message)
+        values = np.unique(layer[0, :: max(layer.shape[1] // 5000, 1)])
+        values = values[~np.isnan(values)]
+        if name == source and 2 < len(values) <= _FEW_CLASSES and (values % 1 == 0).all():
+            yield Problem(
+                "note",
+                f"covariate {source}",
+                f"It holds only a few whole numbers ({list_some(values.astype(int))}), and is used as an amount. "
+                "If they are classes, name it in categorical_covariates.",
+            )
+
+
+def _find_collinear(inputs: Inputs) -> Iterator[Problem]:
+    varies = np.ptp(inputs.survey.covariates, axis=0) > 0
+    if varies.sum() < 2:
+        return
+    correlation = np.corrcoef(inputs.survey.covariates[:, varies], rowvar=False)
+    inflation = np.diag(np.linalg.inv(correlation + 1e-9 * np.eye(len(correlation))))
+    names = np.array(inputs.covariates.names)[varies]
+    high = [
+        f"{name} (VIF {'infinite' if vif > 1e6 else f'{vif:,.0f}'})"
+        for name, vif in zip(names, inflation, strict=True)
+        if vif > _HIGH_VIF
+    ]
+    if high:
+        yield Problem(
+            "note",
+            "covariate_rasters",
+            f"These are collinear at the clusters, so their effects cannot be told apart: {list_some(high)}. "
+            "Leave one out, or set select_covariates.",
+        )
+
+
+def _find_extrapolation(inputs: Inputs) -> Iterator[Problem]:
+    covariates = inputs.covariates
+    for name, source, layer, surveyed in zip(
+        covariates.names, covariates.sources, covariates.layers, inputs.survey.covariates.T, strict=True
+    ):
+        low, high = surveyed.min(), surveyed.max()
+        mapped = layer[list(inputs.mapped_periods)] if len(layer) > 1 else layer
+        margin = _FAR_SHARE * (high - low)
+        if not (beyond := ((mapped < low - margin) | (mapped > high + margin)).any(axis=0)).any():
+            continue
+        yield Problem(
+            "note",
+            f"covariate {source}",
+            f"{name} lies well outside its surveyed range in {_describe_cells(inputs, beyond)}, where the map "
+            f"extrapolates: {np.nanmin(mapped):.4g} to {np.nanmax(mapped):.4g}, against {low:.4g} to {high:.4g} "
+            f"at the clusters.{_name_most_affected(inputs, beyond)}",
+        )
+
+
+def _name_most_affected(inputs: Inputs, cells: np.ndarray) -> str:
+    if (pieces := inputs.aggregation) is None:
+        return ""
+    name, level = max(pieces.levels.items(), key=lambda item: len(item[1].units))
+    area = np.bincount(level.of_piece, pieces.fraction * cells[pieces.cell])
+    worst = np.argsort(-area, kind="stable")[: min(np.count_nonzero(area), 5)]
+    return f" Most are in {name} {_name_units(level.units.iloc[worst])}." if len(worst) else ""
+
+
+def _find_repeats(inputs: Inputs) -> Iterator[Problem]:
+    table = inputs.table
+    if "cluster_id" not in table:
+        return
+    own = [
+        column for column in ("cluster_id", "indicator", "samplesize", "x", "y", "year") if column in table
+    ]
+    repeated = table.duplicated(own) & (inputs.survey.size > 1)  # rows for single people often match
+    if repeated.any():
+        clusters = list_some(table["cluster_id"][repeated].unique())
+        yield Problem("note", "input_data", f"Rows appear twice, and count twice, for clusters {clusters}.")

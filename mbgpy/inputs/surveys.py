@@ -1,0 +1,116 @@
+"""A table of points as model rows, for the fit, for held-out data, and for places with no outcome."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.grid.cells import Grid
+from mbgpy.inputs.areas import find_admin_units
+from mbgpy.inputs.covariates import take_from_table
+from mbgpy.inputs.data import AdminUnits, Covariates, Inputs, Survey
+from mbgpy.inputs.findings import Findings
+from mbgpy.inputs.points import place_points
+from mbgpy.io.polygons import list_some
+from mbgpy.io.rasters import name_source
+from mbgpy.io.survey import SurveyTable, read_survey
+from mbgpy.io.tables import TableSource
+from mbgpy.settings import ModelSettings
+
+
+def prepare_survey(
+    source: TableSource, inputs: Inputs, settings: ModelSettings, *, na_rm: bool = False
+) -> tuple[pd.DataFrame, Survey]:
+    """Held-out rows, checked and snapped as the fitted ones were.
+
+    Rows without a prediction are an error unless `na_rm`; the table's index gives the kept rows' positions.
+    """
+    return _prepare_more(source, "validation_data", inputs, settings, True, ("na_rm", na_rm))
+
+
+def locate_points(
+    source: TableSource, inputs: Inputs, settings: ModelSettings
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Points with no outcomes, such as clinics: their table (x and y in the grid's CRS), cells and periods."""
+    drop = ("drop_invalid_points", settings.drop_invalid_points)
+    table, rows = _prepare_more(source, "points", inputs, settings, False, drop)
+    return table, rows.cell, rows.period
+
+
+def read_rows(
+    source: TableSource, argument: str, settings: ModelSettings, outcomes: bool, findings: Findings
+) -> SurveyTable | None:
+    """The table under our column names, if it can be read at all."""
+    with findings.catching(name_source(source, argument)):
+        survey = read_survey(source, settings, outcomes=outcomes, argument=argument)
+        for note in survey.notes:
+            findings.add("note", survey.source, note, logged=True)
+        for error in survey.errors:
+            findings.add("error", survey.source, error)
+        return survey
+    return None
+
+
+def place_rows(
+    survey: SurveyTable,
+    grid: Grid,
+    covariates: Covariates,
+    years: tuple[int, ...] | None,
+    admin: AdminUnits | None,
+    settings: ModelSettings,
+    drop: tuple[str, bool],
+    findings: Findings,
+) -> tuple[pd.DataFrame, Survey] | None:
+    """The rows that have a cell. What is wrong with the others goes to `findings`."""
+    table = survey.table
+    if survey.errors and (table["x"].isna().all() or table["y"].isna().all()):
+        return None  # the column's absence has been reported
+    period = np.zeros(len(table), np.int64)
+    if years is not None:
+        period = np.minimum(np.searchsorted(years, table["year"]), len(years) - 1)
+        if (other := np.take(years, period) != table["year"]).any() and not survey.errors:
+            findings.add(
+                "error",
+                survey.source,
+                f"The model has no year {list_some(np.unique(table['year'][other]))}, as in "
+                f"{survey.name_rows(other)}. Add it to the years option, and fit again.",
+            )
+    places = place_points(survey, period, grid, covariates, settings.snap_distance_km, drop, findings)
+    kept = np.flatnonzero(places.cell >= 0)
+    x, y, cell, period = places.x[kept], places.y[kept], places.cell[kept], period[kept]
+    values = covariates.at(cell, period)
+    if settings.covariates_from_table and "indicator" in table:
+        take_from_table(values, covariates, survey, kept, findings)
+    table = (table if len(kept) == len(table) else table.iloc[kept]).assign(x=x, y=y)
+    indicator, size = np.full(len(kept), np.nan), np.ones(len(kept))
+    if "indicator" in table and not survey.errors:
+        indicator = table["indicator"].to_numpy(float)
+        if settings.family != "gaussian":
+            size = table["samplesize"].to_numpy(float)
+        elif "sd" in table:
+            size = table["sd"].to_numpy(float) ** -2
+    return table, Survey(indicator, size, x, y, cell, period, values, find_admin_units(admin, x, y, cell))
+
+
+def _prepare_more(
+    source: TableSource,
+    argument: str,
+    inputs: Inputs,
+    settings: ModelSettings,
+    outcomes: bool,
+    drop: tuple[str, bool],
+) -> tuple[pd.DataFrame, Survey]:
+    findings, placed = Findings(), None
+    if survey := read_rows(source, argument, settings, outcomes, findings):
+        if outcomes and ("sd" in survey.table) != inputs.has_known_sd:
+            findings.add(
+                "error", survey.source, "It needs a column sd if, and only if, the fitted survey had one."
+            )
+        if not outcomes:  # whatever such columns hold, they were not checked
+            survey = replace(survey, table=survey.table.rename(columns={"indicator": "indicator_original"}))
+        placed = place_rows(
+            survey, inputs.grid, inputs.covariates, inputs.years, inputs.admin, settings, drop, findings
+        )
+    findings.report()
+    assert placed is not None  # otherwise there was an error to report
+    return placed
