@@ -15,6 +15,7 @@ from .grid.summaries import summarize_draws as summarize_draws
 from .io.collapse import collapse_to_clusters as collapse_to_clusters
 from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
+from .runner import ModelRunner as ModelRunner
 from .selection.covariates import select_covariates as select_covariates
 from .selection.vif import vif_covariate_select as vif_covariate_select
-from .runner import ModelRunner as ModelRunner
+from .stacking.submodels import run_regression_submodels as run_regression_submodels

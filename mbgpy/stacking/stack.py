@@ -120,12 +120,13 @@ def fit_stack(
     encoder = _Encoder.of(inputs, survey, columns, settings.stacking_use_admin_bounds)
     observed, rate = family.observed_rate(survey.indicator, survey.size), _rate(survey, family)
     points = to_cartesian_km(survey.x, survey.y, inputs.grid.crs)
+    clamp = observed if clamping else None
     training = Training(
         features=encoder.features(survey.covariates, survey.period, survey.admin),
         rate=rate,
         weight=survey.size / survey.size.mean(),
         family=_working_family(family, rate),
-        bounds=_bounds(rate, survey.size, family, settings.stacking_prediction_range, clamping),
+        bounds=_bounds(rate, survey.size, family, settings.stacking_prediction_range, clamp),
         held_out=_held_out(survey, settings.stacking_cv_settings, seed),
         neighbours=Neighbours.of(points, random_stream(seed, "neighbours")) if settings.use_gp else None,
     )
@@ -180,7 +181,11 @@ def _working_family(family: Family, rate: np.ndarray) -> Family:
 
 
 def _bounds(
-    rate: np.ndarray, size: np.ndarray, family: Family, asked: tuple[float, float] | None, clamping: bool
+    rate: np.ndarray,
+    size: np.ndarray,
+    family: Family,
+    asked: tuple[float, float] | None,
+    clamp: np.ndarray | None,
 ) -> tuple[float, float]:
     mean = np.average(rate, weights=size)
     least, most = -np.inf, np.inf
@@ -191,8 +196,8 @@ def _bounds(
     bounds = np.array([least, most], dtype=float)
     ends = np.isfinite(bounds)
     bounds[ends] += _MARGIN * (mean - bounds[ends])
-    if clamping:
-        bounds = np.clip([rate.min(), rate.max()], *bounds)
+    if clamp is not None:
+        bounds = np.clip([clamp.min(), clamp.max()], *bounds)
     if asked is not None:
         if not max(asked[0], least) < min(asked[1], most):
             raise InputError(
