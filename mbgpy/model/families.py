@@ -103,7 +103,8 @@ class Binomial(Family):
         return y * up + (size - y) * down, -(y * up_bend + (size - y) * down_bend)
 
     def cdf(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
-        inside = special.betainc(np.maximum(size - y, _TINY), np.maximum(y + 1, _TINY), self._shares(eta)[1])
+        q = np.exp(self.link.logs(eta)[1])
+        inside = special.betainc(np.maximum(size - y, _TINY), np.maximum(y + 1, _TINY), q)
         return np.where(y >= size, 1.0, np.where(y <= -1, 0.0, inside))
 
     def sample(self, rng: np.random.Generator, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
@@ -115,10 +116,6 @@ class Binomial(Family):
     ) -> Array:
         return self.link.inverse(eta)
 
-    def _shares(self, eta: Array) -> tuple[Array, Array]:
-        log_p, log_q = self.link.logs(eta)
-        return np.exp(np.maximum(log_p, _LOG_TINY)), np.exp(np.maximum(log_q, _LOG_TINY))
-
 
 class BetaBinomial(Binomial):
     """Positives out of trials, whose probability varies between clusters as a beta distribution."""
@@ -127,21 +124,25 @@ class BetaBinomial(Binomial):
     dispersion_name = "dispersion"
 
     def log_kernel(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
-        a, b = self._shapes(eta, dispersion)
-        return _log_rising(a, y) + _log_rising(b, size - y)
+        kernel = np.zeros(())
+        for log_shape, count in zip(self._log_shapes(eta, dispersion), (y, size - y), strict=True):
+            # The first factor is taken in logs, since the shape itself can underflow.
+            rest = _log_rising(np.exp(log_shape) + 1, np.where(count > 0, count, 1) - 1.0)
+            kernel = kernel + np.where(count > 0, log_shape, 0) + rest
+        return kernel
 
     def log_constant(self, y: Array, size: Array, dispersion: Scale = 1.0) -> Array:
-        return super().log_constant(y, size) - _log_rising(np.asarray(dispersion) ** -2.0, size)
+        return super().log_constant(y, size) - _log_rising(_concentration(dispersion), size)
 
     def derivatives(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> tuple[Array, Array]:
         up, down, up_bend, down_bend = self.link.log_slopes(eta)
-        a, b = self._shapes(eta, dispersion)
+        a, b = map(np.exp, self._log_shapes(eta, dispersion))
         slope = curvature = np.zeros(())
         for shape, count, first, second in ((a, y, up, up_bend), (b, size - y, down, down_bend)):
-            pull = shape * (special.digamma(shape + count) - special.digamma(shape))
-            give = shape**2 * (_trigamma(shape + count) - _trigamma(shape))
+            rise, bend = _log_rising_slopes(shape + 1, np.where(count > 0, count, 1) - 1.0)
+            pull = (count > 0) + shape * rise
             slope = slope + pull * first
-            curvature = curvature - (pull + give) * first**2 - pull * second
+            curvature = curvature - shape * (rise + shape * bend) * first * first - pull * second
         return slope, curvature
 
     def cdf(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
@@ -165,8 +166,13 @@ class BetaBinomial(Binomial):
         return rng.beta(a, b)
 
     def _shapes(self, eta: Array, dispersion: Scale) -> tuple[Array, Array]:
-        p, q = self._shares(eta)
-        return p / dispersion**2, q / dispersion**2
+        a, b = (np.maximum(np.exp(log_shape), _TINY) for log_shape in self._log_shapes(eta, dispersion))
+        return a, b
+
+    def _log_shapes(self, eta: Array, dispersion: Scale) -> tuple[Array, Array]:
+        log_p, log_q = self.link.logs(np.asarray(eta, float))
+        log_total = np.log(_concentration(dispersion))
+        return log_p + log_total, log_q + log_total
 
 
 class Poisson(Family):
@@ -200,10 +206,11 @@ class NegativeBinomial(Poisson):
     dispersion_name = "dispersion"
 
     def log_kernel(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
-        return y * eta - (y + dispersion**-2.0) * softplus(eta + np.log(size * dispersion**2))
+        theta = _concentration(dispersion)
+        return y * eta - (y + theta) * softplus(eta + np.log(size / theta))
 
     def log_constant(self, y: Array, size: Array, dispersion: Scale = 1.0) -> Array:
-        theta = np.asarray(dispersion) ** -2.0
+        theta = _concentration(dispersion)
         return super().log_constant(y, size) + _log_rising(theta, y) - y * np.log(theta)
 
     def derivatives(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> tuple[Array, Array]:
@@ -212,14 +219,14 @@ class NegativeBinomial(Poisson):
         return (y - expected) / inflation, expected / inflation * (1 + y * dispersion**2) / inflation
 
     def cdf(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
-        inflation = 1 + size * bounded_exp(eta) * dispersion**2
-        return np.where(
-            y <= -1, 0.0, special.betainc(dispersion**-2.0, np.maximum(y + 1, _TINY), 1 / inflation)
-        )
+        theta = np.minimum(_concentration(dispersion), 1e10)  # past this the share below rounds to 1
+        share = theta / (theta + size * bounded_exp(eta))
+        return np.where(y <= -1, 0.0, special.betainc(theta, np.maximum(y + 1, _TINY), share))
 
     def sample(self, rng: np.random.Generator, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
         shape = np.broadcast_shapes(np.shape(size), np.shape(eta), np.shape(dispersion))
-        return super().sample(rng, size * rng.gamma(dispersion**-2.0, dispersion**2, shape), eta)
+        theta = _concentration(dispersion)
+        return super().sample(rng, size * rng.gamma(theta, 1 / theta, shape), eta)
 
 
 class Gaussian(Family):
@@ -255,13 +262,36 @@ class Gaussian(Family):
 
 
 _TINY = 1e-30
-_LOG_TINY = float(np.log(_TINY))
+_STIRLING_FROM = 1e6  # past this, differences of gamma functions lose more digits than the series
 _LARGEST_COUNT = 1e15  # NumPy's Poisson sampler refuses means near the largest integer
+
+
+def _concentration(dispersion: Scale) -> Array:
+    """1 / dispersion², finite and in float64, since the terms that it enters nearly cancel."""
+    return np.maximum(np.asarray(dispersion, float), 1e-12) ** -2.0
 
 
 def _log_rising(start: Array, steps: Array) -> Array:
     """log(start × (start + 1) × ...), with `steps` factors."""
-    return special.gammaln(start + steps) - special.gammaln(start)
+    end = np.maximum(start + steps, _TINY)
+    exact = special.gammaln(end) - special.gammaln(start)
+    if not np.any(large := start > _STIRLING_FROM):
+        return exact
+    series = (end - 0.5) * np.log1p(steps / np.maximum(start, _STIRLING_FROM)) + steps * (np.log(start) - 1)
+    return np.where(large, series - steps / (12 * start * end), exact)
+
+
+def _log_rising_slopes(start: Array, steps: Array) -> tuple[Array, Array]:
+    """The first and second derivatives of `_log_rising` in `start`."""
+    end = np.maximum(start + steps, _TINY)
+    first, second = special.digamma(end) - special.digamma(start), _trigamma(end) - _trigamma(start)
+    if not np.any(large := start > _STIRLING_FROM):
+        return first, second
+    gap = steps / (start * end)
+    return (
+        np.where(large, np.log1p(steps / np.maximum(start, _STIRLING_FROM)) + gap / 2, first),
+        np.where(large, -gap * (1 + (1 / start + 1 / end) / 2), second),
+    )
 
 
 def _trigamma(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Link functions, with the logarithms and derivatives that the likelihoods need."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -63,20 +64,25 @@ def _probit_logs(eta: Array) -> tuple[Array, Array]:
 
 
 def _probit_slopes(eta: Array) -> tuple[Array, Array, Array, Array]:
-    log_density = -0.5 * (eta**2 + np.log(2 * np.pi))
-    up, down = (np.exp(log_density - log_tail) for log_tail in _probit_logs(eta))
-    return up, -down, -up * (up + eta), -down * (down - eta)
+    # erfcx gives the ratio of density to tail directly, where their logarithms would cancel.
+    distance = np.abs(eta)
+    density = np.exp(-0.5 * eta**2) / math.sqrt(2 * math.pi)
+    steep = math.sqrt(2 / math.pi) / special.erfcx(distance / math.sqrt(2))
+    gentle = density / (1 - density / steep)
+    up, down = np.where(eta < 0, steep, gentle), np.where(eta < 0, gentle, steep)
+    return up, -down, -np.clip(up * (up + eta), 0, 1), -np.clip(down * (down - eta), 0, 1)
 
 
 def _cloglog_logs(eta: Array) -> tuple[Array, Array]:
-    hazard = bounded_exp(np.maximum(eta, -_LARGEST_EXPONENT))
-    return np.log(-np.expm1(-hazard)), -hazard
+    held = np.maximum(eta, -_LARGEST_EXPONENT)
+    hazard = bounded_exp(held)
+    return np.log(-np.expm1(-hazard)) + (eta - held), -hazard
 
 
 def _cloglog_slopes(eta: Array) -> tuple[Array, Array, Array, Array]:
-    log_p, log_q = _cloglog_logs(eta)
-    up = -log_q * np.exp(log_q - log_p)
-    return up, log_q, up * (1 + log_q - up), log_q
+    hazard = bounded_exp(np.maximum(eta, -_LARGEST_EXPONENT))
+    up = hazard * np.exp(-hazard) / -np.expm1(-hazard)
+    return up, -hazard, up * np.minimum(1 - hazard - up, 0), -hazard
 
 
 LINKS: dict[str, Link] = {
