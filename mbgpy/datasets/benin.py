@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import geopandas as gpd
-import rioxarray
 import xarray as xr
 
 from mbgpy.datasets.dataset import Dataset
 from mbgpy.errors import InputError
+from mbgpy.io.rasters import make_raster, open_raster
 from mbgpy.io.tables import read_table
 
 ORIGIN = (
@@ -68,8 +68,9 @@ def load_benin() -> Benin:
 
 
 def _load(path: Path) -> xr.DataArray:
-    with rioxarray.open_rasterio(path, masked=True) as raster:  # type: ignore[union-attr]
-        return raster.squeeze("band", drop=True).load()
+    with open_raster(path, path.name) as raster:
+        values = raster.read(0, slice(0, raster.shape[0]), slice(0, raster.shape[1]))
+    return make_raster(values, raster.transform, raster.crs).rename(path.stem)
 
 
 def _local_folder() -> Path:

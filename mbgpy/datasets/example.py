@@ -91,7 +91,8 @@ def write_example(directory: Destination) -> Path:
 
     Examples
     --------
-    >>> write_example(getfixture("tmp_path") / "demo").name
+    >>> import tempfile
+    >>> write_example(tempfile.mkdtemp()).name
     'run.toml'
     """
     directory = Path(directory).expanduser()

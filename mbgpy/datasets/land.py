@@ -6,7 +6,6 @@ from typing import Self
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import rioxarray  # noqa: F401  (adds the .rio accessor)
 import shapely
 import xarray as xr
 from affine import Affine
@@ -15,6 +14,7 @@ from exactextract.raster import NumPyRasterSource
 from scipy import sparse
 
 from mbgpy.errors import InputError
+from mbgpy.io.rasters import make_raster
 
 _CENTRE = (-20.0, -5.0)  # open ocean, and near the equator so that cells are almost square
 
@@ -81,12 +81,9 @@ class Land:
         """The land cells' values as a raster, with a layer a year if there are years."""
         layers = np.full((len(years or [0]), *self.mask.shape), np.nan, np.float32)
         layers[:, self.mask] = values
-        t, (rows, columns) = self.transform, self.mask.shape
-        axes = {"y": t.f + t.e * (np.arange(rows) + 0.5), "x": t.c + t.a * (np.arange(columns) + 0.5)}
-        axes = {"year": np.array(years), **axes} if years else axes
-        raster = xr.DataArray(layers if years else layers[0], axes, list(axes), name)
-        raster.rio.write_crs(4326, inplace=True).rio.write_transform(t, inplace=True)
-        return raster.rio.write_nodata(np.nan, inplace=True)
+        if years is None:
+            return make_raster(layers[0], self.transform, self.districts.crs).rename(name)
+        return make_raster(layers, self.transform, self.districts.crs, {"year": years}).rename(name)
 
     def average(
         self, truth: np.ndarray, people: np.ndarray, units: pd.DataFrame, years: list[int] | None

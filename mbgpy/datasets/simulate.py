@@ -117,17 +117,17 @@ def simulate_country(
     fields = spatial_sd * _draw_fields(rng, land.mask.shape, range_cells, years or [0])
     smooth = signal + fields[:, land.mask]
     noisy = smooth + nugget_sd * rng.standard_normal(smooth.shape)
-    intercept = _solve_intercept(noisy, people, prevalence)
+    intercept = _solve_intercept(noisy, people * share, prevalence)
     truth = special.expit(intercept + noisy)
 
     rng = random_stream(seed, "simulated survey")
-    chance = np.sqrt(people * share) if clustered else share
+    chance = np.sqrt(people) * share if clustered else share
     cell, points = land.place_points(rng, chance, clusters)
     period = np.arange(clusters) * len(fields) // clusters
     field = ndimage.map_coordinates(fields, [period, *(points.T[::-1] - 0.5)], order=1, mode="nearest")
     eta = intercept + np.broadcast_to(signal, people.shape)[cell] + field
     size = 1 + rng.poisson((samplesize - 1) * rng.gamma(12, 1 / 12, clusters))
-    weight = people[cell] / chance[cell] / size
+    weight = (people * share)[cell] / chance[cell] / size
     x, y = land.to_degrees(points).T
     outcomes = pd.DataFrame(
         {

@@ -17,7 +17,7 @@ def check_outcomes(
     if family == "gaussian":
         if (coded := _find_missing_codes(values)).any():
             yield (
-                f"Column {outcome!r} is {values[coded][0]:g} in {name_rows(coded)}, far from the other values: "
+                f"Column {outcome!r} is {values[coded][0]:g} in {name_rows(coded)}, far from the others: "
                 "that looks like a code for a missing value. Delete those rows."
             )
         if "sd" in table and (flat := table["sd"].to_numpy() <= 0).any():
@@ -44,7 +44,7 @@ def check_outcomes(
         yield f"Column {outcome!r} is greater than {size_name!r} in {name_rows(excess)}. {remedy}"
     if _are_proportions(values, size):
         yield (
-            f"Column {outcome!r} looks like proportions, not counts: it is never above 1, and is a fraction in "
+            f"Column {outcome!r} looks like proportions, not counts: never above 1, and a fraction in "
             f"{name_rows(values % 1 > 0)}. Multiply it by {size_name!r}."
         )
 

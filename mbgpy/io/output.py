@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import rasterio
-import rioxarray  # noqa: F401  (adds the .rio accessor)
 import xarray as xr
 
 from mbgpy.errors import InputError
+from mbgpy.io.rasters import open_raster
 from mbgpy.io.whole import Destination, whole_directory, whole_file
 
 __all__ = ["whole_directory", "whole_file", "write_raster", "write_table"]
@@ -27,7 +27,7 @@ def write_raster(raster: xr.DataArray, path: Destination, *, overwrite: bool = F
     Parameters
     ----------
     raster
-        With y and x, and optionally one more dimension, such as year, whose labels name the bands.
+        With y and x, and optionally a leading dimension, such as year, whose labels name the bands.
         NaN is written as nodata.
     path
         The file to write.
@@ -36,22 +36,15 @@ def write_raster(raster: xr.DataArray, path: Destination, *, overwrite: bool = F
 
     Examples
     --------
-    >>> import mbgpy
-    >>> write_raster(mbgpy.datasets.load_example().truth, getfixture("tmp_path") / "truth.tif")
+    >>> import tempfile, mbgpy
+    >>> write_raster(mbgpy.datasets.load_example().truth, Path(tempfile.mkdtemp()) / "truth.tif")
     """
-    if not isinstance(raster, xr.DataArray) or raster.ndim not in (2, 3):
-        raise InputError("write_raster needs a DataArray with y, x and at most one more dimension.")
-    raster = raster.transpose(..., raster.rio.y_dim, raster.rio.x_dim)
-    labels = raster[raster.dims[0]].to_numpy() if raster.ndim == 3 else [raster.name or ""]
-    bands = raster.to_numpy().reshape(-1, *raster.shape[-2:])
-    bands = bands.astype(np.uint8) if bands.dtype == bool else bands
-    nodata = raster.rio.nodata
-    if bands.dtype.kind == "f":
-        bands = bands if nodata is None or np.isnan(nodata) else np.where(bands == nodata, np.nan, bands)
-        nodata = np.nan
-    # The stored transform is exact, but goes stale when a raster is thinned or flipped.
-    stored, measured = raster.rio.transform(), raster.rio.transform(recalc=True)
-    is_current = np.allclose(stored[:6], measured[:6], rtol=1e-6, atol=0)
+    with open_raster(raster, "raster") as source:
+        window = slice(0, source.shape[0]), slice(0, source.shape[1])
+        bands = np.stack([source.read(band, *window) for band in range(source.n_bands)])
+    # A lone band is still named by its year, which a selection leaves as a scalar coordinate.
+    layers = "year" if "year" in raster.coords else raster.dims[0] if raster.ndim == 3 else None
+    labels = [raster.name or ""] if layers is None else np.atleast_1d(raster[layers])
 
     with whole_file(path, overwrite=overwrite) as draft, rasterio.MemoryFile() as memory:
         with memory.open(
@@ -60,18 +53,19 @@ def write_raster(raster: xr.DataArray, path: Destination, *, overwrite: bool = F
             height=bands.shape[1],
             width=bands.shape[2],
             dtype=bands.dtype,
-            crs=raster.rio.crs,
-            transform=stored if is_current else measured,
-            nodata=nodata,
+            crs=source.crs,
+            transform=source.transform,
+            nodata=np.nan,
             blocksize=512 if max(bands.shape[1:]) > 256 else 256,
             compress="deflate",
             level=1,
             predictor="yes",
-            overview_resampling="average" if bands.dtype.kind == "f" else "nearest",
+            overview_resampling="nearest",
             num_threads="all_cpus",
             bigtiff="if_safer",
         ) as file:
             file.write(bands)
+            file.scales, file.offsets = zip(*source.scaling, strict=True)
             file.descriptions = tuple(map(str, labels))
         draft.write_bytes(memory.getbuffer())
 
@@ -93,7 +87,8 @@ def write_table(table: pd.DataFrame, path: Destination, *, overwrite: bool = Fal
 
     Examples
     --------
-    >>> path = getfixture("tmp_path") / "districts.csv"
+    >>> import tempfile
+    >>> path = Path(tempfile.mkdtemp()) / "districts.csv"
     >>> write_table(pd.DataFrame({"district": ["=1+1"], "change": [-0.5]}), path)
     >>> print(path.read_text())
     district,change

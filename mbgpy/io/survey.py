@@ -1,5 +1,6 @@
 """A user's survey table under our column names, with every fault in its columns and outcomes listed."""
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +10,14 @@ import shapely
 
 from mbgpy.errors import InputError
 from mbgpy.io.outcomes import PROPORTION_FAMILIES, check_outcomes
+from mbgpy.io.rasters import is_same_crs
 from mbgpy.io.sheets import column_key
 from mbgpy.io.tables import SourceTable, TableSource, number_repeats, open_table
 from mbgpy.io.values import TEXT, looks_like_date, to_numbers
 from mbgpy.limits import check_limit
 from mbgpy.settings import ModelSettings
+
+logger = logging.getLogger(__name__)
 
 _OUR_NAMES = ("cluster_id", "indicator", "samplesize", "sd", "x", "y", "year")
 _USUAL_NAMES = {
@@ -56,7 +60,7 @@ def read_survey(
     ["Column 'Pf' is greater than 'samplesize' in row 1. ..."]
     """
     errors = [
-        f"columns has the key {name!r}. Its keys are our names ({', '.join(_OUR_NAMES)}) and its values yours."
+        f"columns has the key {name!r}. Keys are our names ({', '.join(_OUR_NAMES)}) and values yours."
         for name in settings.columns
         if name not in _OUR_NAMES
     ]
@@ -75,7 +79,9 @@ def read_survey(
     names = wanted | {ours: str(column.name) for ours, column in found.items()}
     table = _other_columns(opened.table, found, wanted)
     if "cluster_id" in found:
-        table.insert(0, "cluster_id", found["cluster_id"])
+        ids = found["cluster_id"]
+        is_whole = ids.dtype.kind == "f" and (ids % 1 == 0).all()  # SPSS has no integers
+        table.insert(0, "cluster_id", ids.astype(np.int64) if is_whole else ids)
     survey = SurveyTable(table, opened.source, opened.rows, opened.notes, crs, errors)
 
     numeric = [ours for ours in wanted if ours != "cluster_id" and (ours in found or ours not in optional)]
@@ -87,7 +93,23 @@ def read_survey(
             count, size = table["indicator"], table["samplesize"]
             table["indicator"] = count.mask((count > size) & (count <= size * (1 + 1e-7)), size)
         errors.extend(check_outcomes(table, settings.family, names, survey.name_rows))
+        return _note_repeats(survey)
     return survey
+
+
+def _note_repeats(survey: SurveyTable) -> SurveyTable:
+    """A cluster pasted in twice would count twice. Rows of single people may well be equal."""
+    table = survey.table
+    if "cluster_id" not in table or "samplesize" not in table or table["cluster_id"].is_unique:
+        return survey
+    # As text, since the user's other columns may hold lists.
+    hashable = table.astype(dict.fromkeys(table.columns[table.dtypes == np.dtype(object)], str))
+    repeated = hashable.duplicated() & (table["samplesize"] > 1)
+    if not repeated.any():
+        return survey
+    note = f"An earlier row is repeated exactly in {survey.name_rows(repeated)}. Each copy counts as data."
+    logger.warning("%s: %s", survey.source, note)
+    return replace(survey, notes=(*survey.notes, note))
 
 
 def _choose_columns(settings: ModelSettings, outcomes: bool) -> tuple[dict[str, str], set[str]]:
@@ -118,7 +140,7 @@ def locate_points(
 
     if not is_point.all():
         errors.append(f"The geometry is not one point in {opened.name_rows(~is_point)}. Give a point layer.")
-    if crs and geometry.crs and not crs.equals(geometry.crs, ignore_axis_order=True):
+    if not is_same_crs(crs, geometry.crs):
         errors.append(
             f"The layer's CRS is {geometry.crs.name}, but crs={stated_crs!r}. Remove the crs option, "
             "or correct the layer."

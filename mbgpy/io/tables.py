@@ -85,7 +85,7 @@ def read_table(source: TableSource, required: Iterable[str] = (), *, argument: s
     Parameters
     ----------
     source
-        A DataFrame, or a CSV, TSV, Excel, Stata, SPSS, SAS, Parquet or vector file.
+        A DataFrame, or a CSV, TSV, Excel, Stata, SPSS, Parquet or vector file.
     required
         Columns that must be there. They find the header row, are matched ignoring case, spaces and
         punctuation, and come back spelt as given here.
@@ -208,18 +208,11 @@ def _read_spss(path: Path) -> pd.DataFrame:
     return pyreadstat.read_sav(path, dates_as_pandas_datetime=True)[0]
 
 
-def _read_sas(path: Path) -> pd.DataFrame:
-    import pyreadstat
-
-    return pyreadstat.read_sas7bdat(path, dates_as_pandas_datetime=True)[0]
-
-
 _TYPED_READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
     ".parquet": _read_parquet,
     ".dta": lambda path: pd.read_stata(path, convert_categoricals=False),
     ".sav": _read_spss,
     ".zsav": _read_spss,
-    ".sas7bdat": _read_sas,
 }
 
 
@@ -233,5 +226,16 @@ def _warn_if_meant_otherwise(opened: SourceTable, column: pd.Series) -> None:
     ):
         message = opened.describe_unreadable(column, unreadable)
     else:
+        _warn_of_spellings(opened, column)
         return
     logger.warning("%s: %s Until then the column is text.", opened.source, message)
+
+
+def _warn_of_spellings(opened: SourceTable, column: pd.Series) -> None:
+    distinct = column.dropna().drop_duplicates()
+    keys = distinct.str.normalize("NFKC").str.lower().str.rstrip(".")
+    if keys.duplicated().any():
+        spellings = " and ".join(map(repr, distinct[keys == keys[keys.duplicated()].iloc[0]]))
+        logger.warning(
+            "%s: Column %r has %s, which count as different.", opened.source, column.name, spellings
+        )

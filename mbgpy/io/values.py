@@ -10,7 +10,7 @@ import pyarrow as pa
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 _MISSING_TEXT = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
-_MISSING_NUMBER = [*_MISSING_TEXT, "none", ".", "-", "#div/0!", "#value!", "#ref!", "#num!", "#null!"]
+MISSING_NUMBER = [*_MISSING_TEXT, "none", ".", "-", "#div/0!", "#value!", "#ref!", "#num!", "#null!"]
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
 _NUMBER_BY_MARK = {".": _NUMBER.format(mark=".", group=","), ",": _NUMBER.format(mark=",", group=".")}
 _CODE = r"0\d+|\d{19,}"  # a leading zero, or more digits than an integer holds
@@ -67,7 +67,7 @@ def to_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         values = point.where(point == comma)
     else:
         values = point
-    return values.to_numpy(float), (values.isna() & ~text.isin(_MISSING_NUMBER)).to_numpy()
+    return values.to_numpy(float), (values.isna() & ~text.isin(MISSING_NUMBER)).to_numpy()
 
 
 def is_ambiguous(value: str) -> bool:
@@ -119,10 +119,10 @@ def _parse(text: pd.Series, mark: str) -> pd.Series:
 def _readings(text: pd.Series) -> dict[str, pd.Series]:
     """The column's numbers under each decimal mark that can explain all of it."""
     start = _tidy(text.iloc[:50])
-    if not (start.isin(_MISSING_NUMBER) | start.str.fullmatch(r"[\d\s.,'’e+-]+")).all():
+    if not (start.isin(MISSING_NUMBER) | start.str.fullmatch(r"[\d\s.,'’e+-]+")).all():
         return {}
     text = _tidy(text)
-    filled = ~text.isin(_MISSING_NUMBER)
+    filled = ~text.isin(MISSING_NUMBER)
     parsed = {mark: _parse(text, mark) for mark in _NUMBER_BY_MARK}
     return {mark: values for mark, values in parsed.items() if filled.any() and values[filled].notna().all()}
 

@@ -26,7 +26,7 @@ def whole_file(path: Destination, *, overwrite: bool = False) -> Iterator[Path]:
 
     Examples
     --------
-    >>> folder = getfixture("tmp_path")
+    >>> folder = Path(tempfile.mkdtemp())
     >>> with whole_file(folder / "note.txt") as draft:
     ...     _ = draft.write_text("done")
     >>> (folder / "note.txt").read_text()
@@ -51,7 +51,7 @@ def whole_directory(path: Destination, *, overwrite: bool = False) -> Iterator[P
 
     Examples
     --------
-    >>> folder = getfixture("tmp_path") / "results"
+    >>> folder = Path(tempfile.mkdtemp()) / "results"
     >>> with whole_directory(folder) as draft:
     ...     _ = (draft / "note.txt").write_text("done")
     ...     folder.exists()
