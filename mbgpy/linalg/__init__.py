@@ -1,0 +1,1 @@
+"""Sparse Cholesky factors with the entries of their inverse, on dense LAPACK blocks."""

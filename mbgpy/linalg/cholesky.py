@@ -1,0 +1,158 @@
+"""A multifrontal Cholesky factorisation.
+
+The fit needs the inverse's entries on the matrix's own pattern, and a thousand back-substitutions at once.
+No permissively licensed library gives either, and both are plain matrix products on the fronts.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mbgpy.linalg.dissection import dissect
+
+_LONG_RUN = 16  # shorter runs are added faster by index than by slice
+
+
+@dataclass(eq=False)
+class _Front:
+    """The dense block in which some unknowns are eliminated: those, then the later ones that they touch."""
+
+    pivots: slice
+    boundary: np.ndarray
+    children: tuple[int, ...]
+    entries: slice
+    """The matrix entries that start here."""
+    places: np.ndarray
+    """Where they lie in the flattened block."""
+    in_parent: np.ndarray | None = None
+    runs: list[tuple[int, int]] | None = None
+    """The stretches of `in_parent` that are contiguous, if they are long."""
+
+    def add_to_parent(self, update: np.ndarray, parent: np.ndarray) -> None:
+        rows = self.in_parent
+        assert rows is not None
+        if self.runs is None:
+            np.add.at(parent.ravel(), (rows[:, None] * len(parent) + rows).ravel(), update.ravel())
+            return
+        for number, (start, stop) in enumerate(self.runs):
+            band = parent[rows[start] : rows[start] + stop - start]
+            for left, right in self.runs[: number + 1]:
+                band[:, rows[left] : rows[left] + right - left] += update[start:stop, left:right]
+
+
+class SymmetricPattern:
+    """Where a symmetric matrix has entries, analysed once for any number of factorisations.
+
+    `rows` and `columns` name an entry in either triangle, and may repeat it. `axes` gives each unknown's
+    position along a few directions, as directions × unknowns.
+    """
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, axes: np.ndarray) -> None:
+        self.size = size = axes.shape[1]
+        keys, slots = np.unique(
+            np.maximum(rows, columns) * size + np.minimum(rows, columns), return_inverse=True
+        )
+        rows, columns = np.divmod(keys, max(size, 1))
+        parts = dissect(rows, columns, axes)
+        self.order = np.concatenate([np.zeros(0, int), *(part.unknowns for part in parts)])
+        self.rank = np.argsort(self.order)
+        later = np.maximum(self.rank[rows], self.rank[columns])
+        earlier = np.minimum(self.rank[rows], self.rank[columns])
+        by_column = np.argsort(earlier, kind="stable")
+        later, earlier = later[by_column], earlier[by_column]
+        self.n_entries = len(keys)
+        self.slots = np.empty_like(by_column)
+        self.slots[by_column] = np.arange(len(keys))
+        self.slots = self.slots[slots]
+        """For each (row, column) given, its place among the values of `factor` and `inverse_entries`."""
+
+        self.fronts: list[_Front] = []
+        start = 0
+        for part in parts:
+            stop = start + len(part.unknowns)
+            entries = slice(*np.searchsorted(earlier, [start, stop]))
+            children = [self.fronts[child] for child in part.children]
+            touched = np.sort(np.concatenate([later[entries], *(child.boundary for child in children)]))
+            boundary = touched[(touched >= stop) & (np.diff(touched, prepend=-1) > 0)]
+            members = np.concatenate([np.arange(start, stop), boundary])
+            places = np.searchsorted(members, later[entries]) * len(members) + earlier[entries] - start
+            for child in children:
+                child.in_parent = np.searchsorted(members, child.boundary)
+                breaks = np.flatnonzero(np.diff(child.in_parent) > 1) + 1
+                if len(child.boundary) > _LONG_RUN * (len(breaks) + 1):
+                    child.runs = list(pairwise([0, *breaks.tolist(), len(child.boundary)]))
+            self.fronts.append(_Front(slice(start, stop), boundary, part.children, entries, places))
+            start = stop
+
+    def factor(self, values: np.ndarray) -> "Cholesky":
+        """Factor the matrix with these entries; `LinAlgError` if it is not positive definite."""
+        blocks, updates = [], {}
+        for number, front in enumerate(self.fronts):
+            k = front.pivots.stop - front.pivots.start
+            block = np.zeros((k + len(front.boundary),) * 2)
+            block.ravel()[front.places] = values[front.entries]
+            for child in front.children:
+                self.fronts[child].add_to_parent(updates.pop(child), block)
+            inverse = inverse_cholesky(block[:k, :k])
+            below = block[k:, :k] @ inverse.T
+            update = below @ below.T
+            updates[number] = np.subtract(block[k:, k:], update, out=update)
+            blocks.append((inverse, below))
+        return Cholesky(self, blocks)
+
+
+def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of a dense matrix's lower Cholesky factor. Only its lower triangle is read."""
+    factor, failed = lapack.dpotrf(matrix, lower=1)
+    if failed:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Cholesky:
+    """The factor L of a matrix L Lᵀ: for each front, its diagonal block's inverse and the block below."""
+
+    pattern: SymmetricPattern
+    blocks: list[tuple[np.ndarray, np.ndarray]]
+
+    def log_determinant(self) -> float:
+        """The matrix's log-determinant."""
+        return -2 * float(
+            np.log(np.concatenate([[1], *(block.diagonal() for block, _ in self.blocks)])).sum()
+        )
+
+    def whiten(self, right: np.ndarray) -> np.ndarray:
+        """L⁻¹ times a vector or matrix."""
+        values = right[self.pattern.order]
+        for front, (inverse, below) in zip(self.pattern.fronts, self.blocks, strict=True):
+            values[front.pivots] = solved = inverse @ values[front.pivots]
+            values[front.boundary] -= below @ solved
+        return values
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        """L⁻ᵀ times a vector or matrix: standard normals become draws with the matrix as their precision."""
+        values = np.empty(white.shape)
+        for front, (inverse, below) in zip(self.pattern.fronts[::-1], self.blocks[::-1], strict=True):
+            values[front.pivots] = inverse.T @ (white[front.pivots] - below.T @ values[front.boundary])
+        return values[self.pattern.rank]
+
+    def inverse_entries(self) -> np.ndarray:
+        """The inverse matrix's entries on the pattern, by Takahashi's recursion."""
+        fronts, entries = self.pattern.fronts, np.empty(self.pattern.n_entries)
+        corners: dict[int, np.ndarray] = {}
+        for number in reversed(range(len(fronts))):
+            front, (inverse, below) = fronts[number], self.blocks[number]
+            corner, k = corners.pop(number, np.empty((0, 0))), len(inverse)
+            pull = below @ -inverse
+            block = np.empty((k + len(corner),) * 2)
+            block[k:, :k] = side = corner @ pull
+            np.add(inverse.T @ inverse, pull.T @ side, out=block[:k, :k])
+            entries[front.entries] = block.ravel()[front.places]
+            if front.children:
+                block[:k, k:], block[k:, k:] = side.T, corner
+            for child in front.children:
+                corners[child] = block.take(rows := fronts[child].in_parent, axis=0).take(rows, axis=1)
+        return entries
