@@ -1,0 +1,165 @@
+"""Triangle meshes: a regular lattice over the study area, inside rings that double in size outward."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import Delaunay
+
+from mbgpy.grid.cells import Grid
+from mbgpy.grid.sphere import LocalPlane
+from mbgpy.limits import check_limit
+
+_LATTICE = np.array([[1, 0], [0.5, np.sqrt(3) / 2]])
+_RHOMBUS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+_HEXAGON = np.array([[0, 0], [1, 0], [0, 1], [-1, 1], [-1, 0], [0, -1], [1, -1]])
+_MARGIN = 0.4  # of the study area's longer side; it keeps the boundary's inflated variance away
+_SMALLEST_ANGLE = np.radians(12)
+_MOST_SAMPLED_CELLS = 300_000
+
+
+@dataclass(frozen=True, eq=False)
+class StudyArea:
+    """The valid cells and the survey's locations on a plane, in kilometres if there is a CRS."""
+
+    plane: LocalPlane
+    cells: np.ndarray
+    """Cell centres; a regular sample of them if there are very many."""
+    locations: np.ndarray
+    cell_size: float
+    """The distance between neighbours in `cells`."""
+    unit_length: float
+    """The length of one unit of the grid's CRS, going north."""
+
+    @classmethod
+    def of(cls, grid: Grid, x: np.ndarray, y: np.ndarray) -> Self:
+        """The study area of a grid, with survey locations in its CRS."""
+        sample: np.ndarray | slice = slice(None)
+        stride = int(np.ceil(np.sqrt(grid.n_cells / _MOST_SAMPLED_CELLS)))
+        if stride > 1:
+            row, column = np.divmod(grid.cells, grid.shape[1])
+            sample = np.flatnonzero(
+                (row % stride == row[0] % stride) & (column % stride == column[0] % stride)
+            )
+        cell_x, cell_y = grid.centres(sample)
+        plane = LocalPlane.around(cell_x, cell_y, grid.crs)
+        width, height, middle = grid.transform.a, grid.transform.e, len(cell_x) // 2
+        corner = plane.project(
+            cell_x[middle] + np.array([0, width, 0]), cell_y[middle] + np.array([0, 0, height])
+        )
+        sides = np.linalg.norm(corner[1:] - corner[0], axis=1)
+        cells, locations = plane.project(cell_x, cell_y), plane.project(x, y)
+        return cls(plane, cells, locations, stride * sides.max(), sides[1] / abs(height))
+
+    @cached_property
+    def extent(self) -> float:
+        """The longer side."""
+        return float(max(np.ptp(self.cells[:, 0]), np.ptp(self.cells[:, 1])) + self.cell_size)
+
+    @property
+    def size(self) -> float:
+        """Roughly the area."""
+        return len(self.cells) * self.cell_size**2
+
+    def edge_for(self, nodes: float) -> float:
+        """The edge that puts about this many nodes on the study area, however ragged it is."""
+        edge = np.sqrt(self.size / nodes)
+        for _ in range(2):
+            edge *= np.sqrt(len(self.inner_lattice(edge)) / nodes)
+        return float(edge)
+
+    def inner_lattice(self, edge: float) -> np.ndarray:
+        """The lattice points of this spacing that surround every cell and location, as whole numbers."""
+        check_limit(
+            "mesh nodes", self.size / edge**2, "Raise mesh_max_edge; it is in the units of the grid's CRS."
+        )
+        points = np.concatenate([self.cells, self.locations]) @ (np.linalg.inv(_LATTICE) / edge)
+        lattice = _spread(_distinct(np.floor(points).astype(np.int64)), _RHOMBUS)
+        for _ in range(int(self.cell_size / edge * 0.8)):  # fill the gaps between the centres of large cells
+            lattice = _spread(lattice, _HEXAGON)
+        return lattice
+
+
+def _distinct(points: np.ndarray) -> np.ndarray:
+    keys = np.sort((points[:, 0] << 32) + (points[:, 1] + 2**31))
+    keys = keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
+    return np.column_stack([keys >> 32, (keys & (2**32 - 1)) - 2**31])
+
+
+def _spread(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return _distinct((points[:, None] + offsets).reshape(-1, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Nodes on the study area's plane, joined by their Delaunay triangulation."""
+
+    nodes: np.ndarray
+    edge: float
+    """The length of the edges inside the study area."""
+
+    @classmethod
+    def cover(cls, area: StudyArea, edge: float, outer_edge: float = np.inf) -> Self:
+        """Mesh a study area and a margin around it."""
+        ring = area.inner_lattice(edge)
+        rings, spacing, width = [ring], 1, 0.0
+        while width < _MARGIN * area.extent:
+            ring = _spread(ring, _HEXAGON)
+            if 2 * spacing * edge <= outer_edge:
+                spacing *= 2
+                ring = _spread(_distinct(ring // 2), _RHOMBUS)
+            check_limit("mesh nodes", len(ring), "Raise the second value of mesh_max_edge.")
+            rings = [*rings[: spacing.bit_length() - 1], ring * spacing]
+            width += spacing * edge * _LATTICE[1, 1]
+        nodes = _distinct(np.concatenate(rings)) @ _LATTICE
+        # A slight, fixed shake makes the triangulation unique, so that the nodes alone describe the mesh.
+        nodes += 1e-3 * np.sin(np.arange(nodes.size) ** 2.0).reshape(-1, 2)
+        return cls(nodes * edge, edge)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def _triangulation(self) -> Delaunay:
+        return Delaunay(self.nodes)
+
+    @cached_property
+    def triangles(self) -> np.ndarray:
+        """Each triangle's three nodes. Slivers, which only the hull has, are left out."""
+        triangles = self._triangulation.simplices.astype(np.int64)
+        sides = self.sides(triangles)
+        lengths = np.sort(np.linalg.norm(sides, axis=2), axis=1)
+        return triangles[2 * triangle_areas(sides) > np.sin(_SMALLEST_ANGLE) * lengths[:, 1] * lengths[:, 2]]
+
+    def sides(self, triangles: np.ndarray) -> np.ndarray:
+        """The side opposite each corner, as triangles × corners × 2."""
+        return self.nodes[triangles[:, [2, 0, 1]]] - self.nodes[triangles[:, [1, 2, 0]]]
+
+    def interpolate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The three nodes around each point, and their weights."""
+        triangle = self._triangulation.find_simplex(points)
+        if (triangle < 0).any():
+            raise ValueError("a point lies outside the mesh")
+        transform = self._triangulation.transform[triangle]
+        weights = np.einsum("ijk,ik->ij", transform[:, :2], points - transform[:, 2])
+        corners = self._triangulation.simplices[triangle].astype(np.int64)
+        return corners, np.column_stack([weights, 1 - weights[:, 0] - weights[:, 1]])
+
+
+def triangle_areas(sides: np.ndarray) -> np.ndarray:
+    """The area of each triangle, from `Mesh.sides`."""
+    return np.abs(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0]) / 2
+
+
+def lattice_axes(points: np.ndarray, edge: float) -> np.ndarray:
+    """Each point's row along the lattice's three directions: the cuts that sever the fewest edges."""
+    u, v = (points @ (np.linalg.inv(_LATTICE) / edge)).T
+    return np.rint([u, v, u + v])
+
+
+def weights_matrix(index: np.ndarray, weights: np.ndarray, n_columns: int) -> sparse.csr_array:
+    """The sparse matrix whose rows hold these weights in these columns."""
+    starts = np.arange(len(index) + 1) * index.shape[1]
+    return sparse.csr_array((weights.ravel(), index.ravel(), starts), shape=(len(index), n_columns))

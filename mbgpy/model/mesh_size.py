@@ -1,0 +1,65 @@
+"""How fine a field's mesh should be: first from the survey's layout, then from the fitted range."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mbgpy.model.mesh import Mesh, StudyArea
+from mbgpy.model.spde import kappa_of
+from mbgpy.settings import ModelSettings
+
+EDGES_PER_RANGE = 5
+_MOST_EDGES_PER_RANGE = 20
+_UNRESOLVED_SHARE = 0.15  # of the posterior variance, which is what the mesh may add to the error
+_FIRST_NODES = (250, 1000)
+_LONG_FIELD_NODES = 200
+_MOST_NODES = 60_000
+_WORTH_A_REFIT = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class MeshSizer:
+    """The bounds within which edges are chosen. Node counts are those on the study area, for one year."""
+
+    area: StudyArea
+    n_locations: int
+    n_years: int
+    fixed_edge: float | None
+    outer_edge: float
+    shortest_edge: float
+
+    @classmethod
+    def of(cls, area: StudyArea, settings: ModelSettings, n_years: int) -> Self:
+        """Read the user's mesh options, which are in the grid's units."""
+        edges = [edge * area.unit_length for edge in settings.mesh_max_edge or ()]
+        n_locations = len(np.unique(area.locations @ np.array([1, 1j])))
+        shortest = (settings.mesh_cutoff or 0) * area.unit_length
+        return cls(area, n_locations, n_years, edges[0] if edges else None, (*edges[1:], np.inf)[0], shortest)
+
+    def first_mesh(self, field: int) -> Mesh:
+        """The mesh for a first fit of field number 0 or 1."""
+        nodes = float(np.clip(0.5 * self.n_locations, *_FIRST_NODES) / self.n_years**0.4)
+        edge = self.fixed_edge or self.area.edge_for(nodes)
+        if field:
+            edge = max(2 * edge, self.area.edge_for(_LONG_FIELD_NODES / self.n_years**0.4))
+        return self._cover(edge)
+
+    def finer_mesh(self, field: int, mesh: Mesh, range_: float, uncertainty: float) -> Mesh:
+        """A mesh that resolves the fitted field, or `mesh` itself if that does or the user fixed it.
+
+        `uncertainty` is the linear predictor's posterior variance as a share of the field's variance.
+        """
+        # A mesh of edge h misses the wavelengths below 2h, which hold (κh / π)² of the variance.
+        by_data = np.pi * np.sqrt(_UNRESOLVED_SHARE * uncertainty) / kappa_of(range_)
+        edge = float(np.clip(by_data, range_ / _MOST_EDGES_PER_RANGE, range_ / EDGES_PER_RANGE))
+        if field:
+            edge = range_ / EDGES_PER_RANGE  # the first field takes up what this one misses
+        if self.fixed_edge or edge > _WORTH_A_REFIT * mesh.edge:
+            return mesh
+        affordable = min(max(1500, 2 * self.n_locations), _MOST_NODES) / 8**field / self.n_years**0.7
+        edge = max(edge, self.area.edge_for(min(affordable, _MOST_NODES / self.n_years)), self.shortest_edge)
+        return mesh if edge > _WORTH_A_REFIT * mesh.edge else self._cover(edge)
+
+    def _cover(self, edge: float) -> Mesh:
+        return Mesh.cover(self.area, max(edge, self.shortest_edge), self.outer_edge)

@@ -1,0 +1,113 @@
+"""Hyperparameters and their priors.
+
+Each prior is written as a map from a standard normal *score* to the parameter. The engines work on scores,
+where a parameter that the data say little about has a posterior that is nearly normal.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+Values = dict[str, float]
+"""Each hyperparameter's value, by name."""
+
+
+@dataclass(frozen=True)
+class Hyperparameter(ABC):
+    """A named parameter with its prior, and the value from which a search starts."""
+
+    name: str
+    start: float
+
+    @abstractmethod
+    def value(self, score: np.ndarray) -> np.ndarray:
+        """The parameter at these standard normal scores."""
+
+    @abstractmethod
+    def score(self, value: float) -> float:
+        """The inverse of `value`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The prior, as a probability statement."""
+
+
+@dataclass(frozen=True)
+class StandardDeviation(Hyperparameter):
+    """The penalised-complexity prior of a standard deviation: an exponential."""
+
+    threshold: float
+    prob_above: float
+
+    @property
+    def rate(self) -> float:
+        """The exponential's rate."""
+        return -np.log(self.prob_above) / self.threshold
+
+    def value(self, score: np.ndarray) -> np.ndarray:
+        return -special.log_ndtr(-score) / self.rate
+
+    def score(self, value: float) -> float:
+        return -special.ndtri_exp(-self.rate * value)
+
+    def describe(self) -> str:
+        return f"P({self.name} > {self.threshold:.3g}) = {self.prob_above:g}"
+
+
+@dataclass(frozen=True)
+class Range(Hyperparameter):
+    """The penalised-complexity prior of a range: 1 / range - 1 / longest is exponential."""
+
+    threshold: float
+    prob_below: float
+    longest: float
+    """Far beyond the study area, where ranges cannot be told apart and the precision is singular."""
+
+    @property
+    def rate(self) -> float:
+        """The exponential's rate."""
+        return -np.log(self.prob_below) / (1 / self.threshold - 1 / self.longest)
+
+    def value(self, score: np.ndarray) -> np.ndarray:
+        return 1 / (1 / self.longest - special.log_ndtr(score) / self.rate)
+
+    def score(self, value: float) -> float:
+        return special.ndtri_exp(self.rate * (1 / self.longest - 1 / value))
+
+    def describe(self) -> str:
+        return f"P({self.name} < {self.threshold:.3g}) = {self.prob_below:g}"
+
+
+@dataclass(frozen=True)
+class Normal(Hyperparameter):
+    """A normal prior around zero."""
+
+    sd: float
+
+    def value(self, score: np.ndarray) -> np.ndarray:
+        return self.sd * score
+
+    def score(self, value: float) -> float:
+        return value / self.sd
+
+    def describe(self) -> str:
+        return f"{self.name} ~ Normal(0, {self.sd:g})"
+
+
+@dataclass(frozen=True)
+class Correlation(Hyperparameter):
+    """A normal prior on a correlation's inverse hyperbolic tangent."""
+
+    centre: float = 1.0
+    sd: float = 0.8
+
+    def value(self, score: np.ndarray) -> np.ndarray:
+        return np.tanh(self.centre + self.sd * score)
+
+    def score(self, value: float) -> float:
+        return (np.arctanh(value) - self.centre) / self.sd
+
+    def describe(self) -> str:
+        return f"atanh({self.name}) ~ Normal({self.centre:g}, {self.sd:g})"
