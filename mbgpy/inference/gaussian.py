@@ -1,0 +1,166 @@
+"""The exact posterior of the latent vector once each row's likelihood is replaced by a parabola."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mbgpy.linalg.cholesky import SymmetricPattern, inverse_cholesky
+from mbgpy.model.description import Model
+from mbgpy.model.mesh import lattice_axes, weights_matrix
+from mbgpy.model.priors import Values
+
+
+@dataclass(frozen=True, eq=False)
+class Parabolas:
+    """For each row, a log-likelihood that is quadratic in the linear predictor, written around `centre`."""
+
+    centre: np.ndarray
+    height: np.ndarray
+    slope: np.ndarray
+    curvature: np.ndarray
+
+    def at(self, eta: np.ndarray) -> np.ndarray:
+        """The log-likelihoods, with rows along the last axis."""
+        shift = eta - self.centre
+        return self.height + shift * (self.slope - 0.5 * self.curvature * shift)
+
+    def slope_at(self, eta: np.ndarray) -> np.ndarray:
+        """Their slopes."""
+        return self.slope - self.curvature * (eta - self.centre)
+
+    def towards(self, other: Self, share: float) -> Self:
+        """The parabolas that lie this share of the way to `other`."""
+        if share == 1:
+            return other
+        mine = (self.at(other.centre), self.slope_at(other.centre), self.curvature)
+        theirs = (other.height, other.slope, other.curvature)
+        return type(self)(other.centre, *(a + share * (b - a) for a, b in zip(mine, theirs, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The terms' joint precision at some hyperparameters."""
+
+    entries: np.ndarray
+    log_determinant: float
+
+
+class Geometry:
+    """What every evaluation of one model shares: its basis, and the pattern of the posterior precision."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.design, self.offset = model, model.fixed.design, model.fixed.offset
+        places, n_rows = model.places, len(model.survey)
+        index, weights = [np.zeros((n_rows, 0), int)], [np.zeros((n_rows, 0))]
+        entries, points, periods = [np.zeros((2, 0), int)], [np.zeros((0, 2))], [np.zeros(0)]
+        self.size = 0
+        for term in model.terms:
+            elements, shares = term.basis(places)
+            index.append(elements + self.size)
+            weights.append(shares)
+            entries.append(np.array(term.pattern()) + self.size)
+            point, period = term.whereabouts(places)
+            points.append(point)
+            periods.append(period)
+            self.size += term.size
+        elements, shares = np.hstack(index), np.hstack(weights)
+        self.basis = weights_matrix(elements, shares, self.size)
+        self.basis_transposed = self.basis.T.tocsr()
+
+        self.rows, self.columns = np.hstack(entries)
+        self.multiplicity = np.where(self.rows == self.columns, 1.0, 2.0)
+        first, second = np.tril_indices(elements.shape[1])
+        edge = model.fields[0].mesh.edge if model.fields else model.area.cell_size
+        axes, period = lattice_axes(np.concatenate(points), edge), np.concatenate(periods)
+        self.pattern = SymmetricPattern(
+            np.append(self.rows, elements[:, first]),
+            np.append(self.columns, elements[:, second]),
+            np.vstack([axes, period]) if period.any() else axes,
+        )
+        self.prior_slots, pair_slots = np.split(self.pattern.slots, [len(self.rows)])
+        pair_slots, products = pair_slots.reshape(n_rows, -1), shares[:, first] * shares[:, second]
+        self.to_entries = weights_matrix(pair_slots, products, self.pattern.n_entries).T
+        """Maps the rows' curvatures to what they add to the precision's entries."""
+        self.to_variances = weights_matrix(
+            pair_slots, products * (2 - (first == second)), self.pattern.n_entries
+        )
+
+    def prior(self, values: Values) -> Prior:
+        """The terms' precision at these hyperparameters."""
+        parts = [term.precision(values) for term in self.model.terms]
+        return Prior(np.concatenate([[], *(part[0] for part in parts)]), sum(part[1] for part in parts))
+
+
+class Gaussian:
+    """The posterior of the terms and the standardised fixed effects.
+
+    The fixed effects touch every row, so they go through a Schur complement and the factor stays sparse.
+    """
+
+    def __init__(self, geometry: Geometry, prior: Prior, parabolas: Parabolas) -> None:
+        self.geometry, self.prior, self.parabolas = geometry, prior, parabolas
+        entries = geometry.to_entries @ parabolas.curvature
+        entries[geometry.prior_slots] += prior.entries
+        self.factor = geometry.pattern.factor(entries)
+
+        design = geometry.design
+        forces = np.column_stack([parabolas.slope_at(geometry.offset), design * parabolas.curvature[:, None]])
+        solved = self.factor.colour(self.factor.whiten(geometry.basis_transposed @ forces))
+        self._absorbed = solved[:, 1:]
+        """How far the terms give way to a unit of each fixed effect."""
+        self._leftover = design - geometry.basis @ self._absorbed
+        moments = self._leftover.T @ forces
+        self.fixed_root = inverse_cholesky(moments[:, 1:] + np.eye(design.shape[1])).T
+        """A square root of the fixed effects' covariance."""
+        self.fixed_mean = self.fixed_root @ (moments[:, 0] @ self.fixed_root)
+        self.latent_mean = solved[:, 0] - self._absorbed @ self.fixed_mean
+        self.eta_mean = self.linear_predictor(self.fixed_mean, self.latent_mean)
+
+    def linear_predictor(self, fixed: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        """The rows' linear predictor; for draws along the last axis, as draws × rows."""
+        return (self.geometry.design @ fixed + self.geometry.basis @ latent).T + self.geometry.offset
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log of the parabolas' integral over the prior."""
+        log_determinant = self.factor.log_determinant() - 2 * np.log(self.fixed_root.diagonal()).sum()
+        # At the mean, the prior's pull balances the parabolas', which gives its quadratic form cheaply.
+        penalty = self.parabolas.slope_at(self.eta_mean) @ (self.eta_mean - self.geometry.offset)
+        fit = self.parabolas.at(self.eta_mean).sum()
+        return float(fit + 0.5 * (self.prior.log_determinant - log_determinant - penalty))
+
+    @cached_property
+    def _inverse_entries(self) -> np.ndarray:
+        return self.factor.inverse_entries()
+
+    @cached_property
+    def eta_variance(self) -> np.ndarray:
+        """The variance of each row's linear predictor."""
+        through_fixed = self._leftover @ self.fixed_root
+        return self.geometry.to_variances @ self._inverse_entries + np.einsum(
+            "ij,ij->i", *[through_fixed] * 2
+        )
+
+    def second_moments(self) -> np.ndarray:
+        """Weights on the prior's entries whose sum is the expected quadratic form of the terms."""
+        geometry = self.geometry
+        moments = self._inverse_entries[geometry.prior_slots]
+        for part in (self.latent_mean, *(self._absorbed @ self.fixed_root).T.copy()):
+            moments += part[geometry.rows] * part[geometry.columns]
+        return moments * geometry.multiplicity
+
+    def squared_shift(self, slopes: np.ndarray) -> float:
+        """How far the mean would move, in squared sds, if the rows' slopes changed by this much."""
+        latent = self.factor.whiten(self.geometry.basis_transposed @ slopes)
+        fixed = slopes @ self._leftover @ self.fixed_root
+        return float(latent @ latent + fixed @ fixed)
+
+    def latent_given(self, fixed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw of the terms for each draw of the fixed effects, with draws along the last axis."""
+        latent = self.factor.colour(
+            rng.standard_normal((self.geometry.size, fixed.shape[1]), dtype=np.float32)
+        )
+        latent += self.latent_mean[:, None] - self._absorbed @ (fixed - self.fixed_mean[:, None])
+        return latent

@@ -1,0 +1,141 @@
+"""A look at each fit for signs that another model would serve better."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mbgpy.errors import FitError
+from mbgpy.inference.posterior import FieldDraws, Posterior
+from mbgpy.model.description import Model
+from mbgpy.model.mesh import triangle_areas
+from mbgpy.model.priors import StandardDeviation
+from mbgpy.model.spde import kappa_of
+from mbgpy.model.terms import Field
+
+_DRAWS_LOOKED_AT = 40
+_SURPRISE = 4.0  # standard errors; a check runs on every fit, so it must seldom cry wolf
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the check after a fit found. A fit that failed is a `FitError`, and never gets this far."""
+
+    advice: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is nothing to act on."""
+        return not self.advice
+
+    def __repr__(self) -> str:
+        return (
+            "\n".join(["Health check:", *(f"- {line}" for line in self.advice)])
+            if self.advice
+            else "Health check: ok"
+        )
+
+
+def require_finite(posterior: Posterior) -> Posterior:
+    """The posterior, unless a draw is not a number."""
+    parts = [
+        posterior.coefficients,
+        *posterior.hyperparameters.values(),
+        *(f.values for f in posterior.fields),
+    ]
+    if not all(np.isfinite(part.sum()) for part in parts):
+        raise FitError("The fit gave draws that are not finite. Look for extreme outcomes or covariates.")
+    return posterior
+
+
+def check_health(model: Model, posterior: Posterior) -> Health:
+    """Compare the posterior with the priors, the mesh and the model's own assumptions."""
+    few = posterior.take(slice(None, None, max(posterior.n_draws // _DRAWS_LOOKED_AT, 1)))
+    advice = _prior_conflicts(model, posterior) + _neighbour_residuals(model, few)
+    if model.fields:
+        field = model.fields[0]
+        longest = np.quantile(posterior.hyperparameters[field.range.name], 0.9)
+        if longest < 2.5 * field.mesh.edge:
+            advice.append(
+                f"The field varies over distances that the mesh barely resolves ({field.range.name} is below "
+                f"{longest:.3g}, and edges are {field.mesh.edge:.3g}). Set mesh_max_edge to "
+                f"{longest / 5 / model.area.unit_length:.2g} or less."
+            )
+        surveyed = np.zeros(len(field.mesh), bool)
+        surveyed[field.mesh.interpolate(model.area.locations)[0]] = True
+        if len(model.fields) == 1 and _has_long_waves(field, few, surveyed):
+            advice.append("The field also varies over far longer distances than its range. Try n_fields=2.")
+        if not field.stretch and _is_directional(few.fields[0], surveyed):
+            advice.append("The field changes faster in one direction than across it. Try anisotropy=True.")
+    return Health(tuple(advice))
+
+
+def _prior_conflicts(model: Model, posterior: Posterior) -> list[str]:
+    advice = [
+        f"{each.name} lies far above what its prior allows, {each.describe()}. Raise that threshold."
+        for each in model.hyperparameters
+        if isinstance(each, StandardDeviation)
+        and each.score(np.median(posterior.hyperparameters[each.name])) > 3
+    ]
+    features = model.fixed.features
+    prior_sds = np.linalg.norm(model.fixed.spread[1:], axis=1)
+    for position in range(features.n_stacked, len(features.names)):
+        if abs(posterior.coefficients[1 + position].mean()) > 3.5 * prior_sds[position]:
+            advice.append(
+                f"The effect of {features.names[position]} is far larger than its prior allows. Check that it "
+                "is not the outcome in disguise, or raise the threshold of prior_covariate_effect."
+            )
+    return advice
+
+
+def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
+    """Residuals of one posterior draw should be as independent as the model's noise."""
+    survey, family = model.survey, model.family
+    _, rows = np.unique(
+        model.area.locations @ [1, 1j] + 1e3 * model.area.extent * survey.period, return_index=True
+    )
+    if len(rows) < 50:
+        return []
+    eta = few.linear_predictor(model.places, model.fixed.features.values)[rows]
+    slope, _ = family.derivatives(survey.indicator[rows, None], survey.size[rows, None], eta, few.dispersion)
+    residuals = np.sign(slope - np.median(slope, axis=0))
+    # Lifting each year far from the next keeps neighbours within a year.
+    points = np.column_stack([model.area.locations, 1e3 * model.area.extent * survey.period])[rows]
+    neighbour = KDTree(points).query(points, k=[2])[1][:, 0]
+    correlation = np.mean(residuals * residuals[neighbour])
+    is_mostly_zero = np.mean(survey.indicator == 0) > 0.4  # the sign of a zero's residual says nothing
+    if is_mostly_zero or correlation < max(0.1, _SURPRISE * np.sqrt(2 / len(rows))):
+        return []
+    remedy = (
+        "use_gp=True"
+        if not model.fields
+        else "a smaller mesh_max_edge" + ", or n_fields=2" * (len(model.fields) == 1)
+    )
+    return [f"Neighbouring clusters' residuals are alike (correlation {correlation:.2f}). Try {remedy}."]
+
+
+def _has_long_waves(field: Field, few: Posterior, surveyed: np.ndarray) -> bool:
+    """Whether the white noise behind the field has block sums that are too large."""
+    ranges, spde = few.hyperparameters[field.range.name], field.spde
+    kappa, values = kappa_of(ranges), few.fields[0].values[0].astype(float)
+    noise = kappa**2 * spde.mass[:, None] * values + spde.stiffness() @ values
+    noise /= np.sqrt(4 * np.pi) * kappa * few.hyperparameters[field.sd.name]
+    corners = np.floor(field.mesh.nodes[surveyed] / (1.5 * np.median(ranges))) @ [1, 1j]
+    blocks, block = np.unique(corners, return_inverse=True)
+    sums = np.array([np.bincount(block, draw) for draw in noise[surveyed].T])
+    excess = np.mean(sums**2 / np.bincount(block, spde.mass[surveyed])) - 1
+    return not field.stretch and len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks)))
+
+
+def _is_directional(draws: FieldDraws, surveyed: np.ndarray) -> bool:
+    """Whether the field's slopes favour a direction, over the triangles that the survey informs."""
+    mesh = draws.mesh
+    triangles = mesh.triangles[surveyed[mesh.triangles].all(axis=1)]
+    sides = mesh.sides(triangles)
+    slopes = (
+        np.einsum("tc,tcs->ts", sides @ [1, 1j], draws.values[0][triangles]) / triangle_areas(sides)[:, None]
+    )
+    energy = np.sum(np.abs(slopes) ** 2)
+    return len(triangles) > 0 and abs(np.sum(slopes**2)) > energy * max(
+        0.1, _SURPRISE / np.sqrt(len(triangles))
+    )

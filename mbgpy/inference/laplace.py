@@ -1,0 +1,117 @@
+"""The fast engine: normal approximations of the latent vector, mixed over the hyperparameters."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mbgpy.errors import FitError
+from mbgpy.inference.approximation import Approximation, Cavity, NotSettled, laplace_mode
+from mbgpy.inference.gaussian import Gaussian, Geometry
+from mbgpy.inference.integration import ScorePosterior
+from mbgpy.inference.posterior import Posterior
+from mbgpy.inference.search import climb, measure_curvature
+from mbgpy.inference.simplex import keep_weights_positive
+from mbgpy.model.description import Model
+from mbgpy.parallel import random_stream, single_threaded_blas
+
+logger = logging.getLogger(__name__)
+
+_MOST_REFINEMENTS = 4
+_WELL_IDENTIFIED = 0.5  # the sd of the range's logarithm below which the mesh is sized by it
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceFit:
+    """A fitted model, from which any number of draws can be made."""
+
+    geometry: Geometry
+    scores: ScorePosterior
+    seed: int
+
+    @property
+    def model(self) -> Model:
+        """The model, on the meshes that the fit settled on."""
+        return self.geometry.model
+
+    @classmethod
+    def of(cls, model: Model, seed: int) -> Self:
+        """Fit a model; `FitError` if that does not converge."""
+        try:
+            with single_threaded_blas(), np.errstate(all="ignore"):
+                mode, curvature = find_mode(model)
+                if curvature.size:
+                    curvature = measure_curvature(mode, mode.gradient(), curvature)
+                scores = ScorePosterior.explore(mode, curvature, random_stream(seed, "hyperparameter points"))
+        except (NotSettled, np.linalg.LinAlgError) as error:
+            raise FitError(
+                f"The fit failed: {error}. Look for outcomes or covariates that are far out of line, tighten "
+                "the priors, switch off a term that the data cannot inform, or try engine='pymc'."
+            ) from error
+        return cls(mode.gaussian.geometry, scores, seed)
+
+    def draw(self, count: int) -> Posterior:
+        """Joint draws: the hyperparameters, then the rest from the normal at the nearest evaluated point."""
+        model, points, rng = self.model, self.scores.points, random_stream(self.seed, "posterior draws")
+        with single_threaded_blas():
+            scores, nearest = self.scores.sample(count, rng)
+            means = np.array([point.fixed_mean for point in points])[nearest]
+            roots = np.array([point.fixed_root for point in points])[nearest]
+            fixed = means + np.matvec(roots, rng.standard_normal(means.shape))
+            fixed = keep_weights_positive(model.fixed, fixed, means, roots, rng).T
+            latent = np.empty((count, self.geometry.size), np.float32)
+            for number in np.unique(nearest):
+                point, here = points[number], nearest == number
+                gaussian = Gaussian(
+                    self.geometry, self.geometry.prior(model.values(point.scores)), point.parabolas
+                )
+                latent[here] = gaussian.latent_given(fixed[:, here], rng).T
+            values = {
+                each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
+            }
+            diagnostics = {
+                "hyperparameter_points": len(points),
+                "interpolation_error": self.scores.prediction_error,
+            }
+            return Posterior.of(model, fixed, np.ascontiguousarray(latent.T), values, diagnostics)
+
+
+def find_mode(model: Model) -> tuple[Approximation, np.ndarray]:
+    """The hyperparameters' mode and rough curvature, on meshes refined until they resolve the fields."""
+    geometry = Geometry(model)
+    scores = np.array([np.clip(each.score(each.start), -3, 3) for each in model.hyperparameters])
+    start = Approximation.at(geometry, scores, Cavity.of(laplace_mode(geometry, model.values(scores))))
+    if not scores.size:
+        return start, np.zeros((0, 0))
+    mode, curvature = climb(start)
+    for _ in range(_MOST_REFINEMENTS):
+        finer = _refined(mode, curvature)
+        if finer is None:
+            break
+        logger.info("Refining the mesh to %s nodes", " + ".join(f"{len(f.mesh):,}" for f in finer.fields))
+        mode, curvature = climb(Approximation.at(Geometry(finer), mode.scores, mode.cavity), curvature)
+    return mode, curvature
+
+
+def _refined(mode: Approximation, curvature: np.ndarray) -> Model | None:
+    """The model on finer meshes, if a well-identified range asks for them."""
+    model = mode.gaussian.geometry.model
+    values, sds = model.values(mode.scores), np.sqrt(np.linalg.inv(curvature).diagonal())
+    meshes = []
+    for number, field in enumerate(model.fields):
+        position = model.hyperparameters.index(field.range)
+        shorter, longer = field.range.value(mode.scores[position] + sds[position] * np.array([-1, 1]))
+        uncertainty = np.mean(mode.gaussian.eta_variance) / values[field.sd.name] ** 2
+        is_identified = np.log(longer / shorter) / 2 < _WELL_IDENTIFIED
+        finer = (
+            model.sizer.finer_mesh(number, field.mesh, values[field.range.name], uncertainty)
+            if is_identified
+            else field.mesh
+        )
+        meshes.append(finer)
+    return (
+        None
+        if all(a is b.mesh for a, b in zip(meshes, model.fields, strict=True))
+        else model.with_meshes(meshes)
+    )
