@@ -1,0 +1,90 @@
+"""Cell draws as a function of a block of cells: computed when wanted, reduced, and dropped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from mbgpy.inference.posterior import Posterior
+from mbgpy.inputs.data import Covariates, Inputs
+from mbgpy.model.terms import Places
+from mbgpy.parallel import map_threads, random_stream
+from mbgpy.progress import track
+
+_VALUES_IN_A_BLOCK = 500_000  # 2 MB of float32: near the cache, yet worth a block's Python overhead
+
+
+def cell_places(inputs: Inputs, posterior: Posterior, cell: np.ndarray, period: np.ndarray) -> Places:
+    """These cells' centres, as the posterior knows them."""
+    admin = inputs.admin.of_cell[cell] if inputs.admin else np.zeros(len(cell), int)
+    return Places(posterior.plane.project(*inputs.grid.centres(cell)), period, admin)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A run of valid cells in one mapped year."""
+
+    layer: int
+    """The year's index among the mapped years."""
+    period: int
+    cells: slice
+
+
+class Reducer(Protocol):
+    """Something that is worked out from every block's draws."""
+
+    def measure(self, block: Block, draws: np.ndarray) -> Any:
+        """Reduce one block, on any thread, leaving `draws` as they are."""
+
+    def gather(self, block: Block, measured: Any) -> None:
+        """Take in what was measured. Blocks come in order, so sums do not depend on the threads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The posterior of every cell. A block's draws depend on the seed and the block alone."""
+
+    inputs: Inputs
+    posterior: Posterior
+    features: Covariates
+    seed: int
+    with_nugget: bool
+    n_jobs: int = -1
+
+    def blocks(self) -> list[Block]:
+        """Every block, by year and then by cell."""
+        n_cells, step = self.inputs.grid.n_cells, max(_VALUES_IN_A_BLOCK // self.posterior.n_draws, 1)
+        return [
+            Block(layer, period, slice(first, min(first + step, n_cells)))
+            for layer, period in enumerate(self.inputs.mapped_periods)
+            for first in range(0, n_cells, step)
+        ]
+
+    def link_draws(self, block: Block) -> np.ndarray:
+        """The linear predictor, as cells × draws in float32; NaN where a covariate is missing."""
+        cell = np.arange(block.cells.start, block.cells.stop)
+        places = cell_places(self.inputs, self.posterior, cell, np.full(len(cell), block.period))
+        eta = self.posterior.linear_predictor(places, self.features.at(cell, block.period), np.float32)
+        if self.with_nugget and self.posterior.nugget_sd is not None:
+            rng = random_stream(self.seed, "cell nuggets", block.period, block.cells.start)
+            noise = rng.standard_normal(eta.shape, dtype=np.float32)
+            eta += np.multiply(noise, self.posterior.nugget_sd.astype(np.float32), out=noise)
+        return eta
+
+    def draws(self, block: Block) -> np.ndarray:
+        """The mean outcome, as cells × draws in float32."""
+        return self.posterior.family.link.inverse(self.link_draws(block))
+
+    def stream(self, reducers: Sequence[Reducer], verbose: bool = False) -> None:
+        """One pass over every block, shared by all the reducers."""
+
+        def measure(block: Block) -> list[Any]:
+            draws = self.draws(block)
+            return [reducer.measure(block, draws) for reducer in reducers]
+
+        blocks = self.blocks()
+        results = track(map_threads(measure, blocks, self.n_jobs), len(blocks), "Predicting", verbose)
+        for measured, block in zip(results, blocks, strict=True):
+            for reducer, each in zip(reducers, measured, strict=True):
+                reducer.gather(block, each)

@@ -1,0 +1,7 @@
+"""The runner's model in PyMC."""
+
+from mbgpy.runner.pipeline import Pipeline
+
+
+class Mcmc(Pipeline):
+    """The runner's model in PyMC."""

@@ -1,0 +1,188 @@
+"""The runner's state, and the four stages that fill it."""
+
+import logging
+import secrets
+from typing import Self
+
+import pandas as pd
+import xarray as xr
+
+from mbgpy.errors import InputError
+from mbgpy.fitting import TREND, Fit, Predictors, fit_model, learn_predictors
+from mbgpy.inference.health import Health, check_health, require_finite
+from mbgpy.inference.posterior import Posterior
+from mbgpy.inputs.data import Covariates, Inputs
+from mbgpy.model.description import Model, build_model
+from mbgpy.model.families import get_family
+from mbgpy.prediction.cells import CellSummaries, GridCellPredictions
+from mbgpy.prediction.polygons import AggregatedPredictions, PolygonSums
+from mbgpy.prediction.surface import Surface
+from mbgpy.progress import stage
+from mbgpy.settings import ModelSettings, PredictionSettings
+
+logger = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """Checked inputs and settings, and each stage's result. A stage runs the earlier ones if it must."""
+
+    inputs: Inputs
+    settings: ModelSettings
+    predictors: Predictors | None = None
+    features: Covariates | None = None
+    fit: Fit | None = None
+    posterior: Posterior | None = None
+    health: Health | None = None
+    grid_cell_predictions: GridCellPredictions | None = None
+    aggregated_predictions: dict[str, AggregatedPredictions]
+
+    @classmethod
+    def from_inputs(cls, inputs: Inputs, settings: ModelSettings) -> Self:
+        """A runner that has not run, on inputs that are already checked."""
+        runner = cls.__new__(cls)
+        runner._start(inputs, settings)
+        return runner
+
+    def _start(self, inputs: Inputs, settings: ModelSettings) -> None:
+        self.inputs = inputs
+        self.settings = (
+            settings
+            if settings.seed is not None
+            else settings.model_copy(update={"seed": secrets.randbits(31)})
+        )
+        self.aggregated_predictions = {}
+
+    def prepare_covariates(self) -> None:
+        """Screen the covariates and fit the stacking submodels, if the settings ask for either."""
+        self._prepared()
+
+    def fit_mbg_model(self) -> None:
+        """Fit the spatial model and check its health; `FitError` if the fit does not converge."""
+        self._drawn(PredictionSettings().n_samples)
+
+    def generate_predictions(self, n_samples: int = 1000, ui_width: float = 0.95) -> None:
+        """Fill `grid_cell_predictions`, and in the same pass `aggregated_predictions`.
+
+        Parameters
+        ----------
+        n_samples
+            Joint posterior draws.
+        ui_width
+            Probability inside each uncertainty interval.
+        """
+        asked = PredictionSettings.parse({"n_samples": n_samples, "ui_width": ui_width})
+        settings, posterior = self.settings, self._drawn(asked.n_samples)
+        assert settings.seed is not None
+        assert self.features is not None
+        with stage("Prediction", settings.verbose):
+            surface = Surface(
+                self.inputs,
+                posterior,
+                self.features,
+                settings.seed,
+                settings.nugget_in_predict,
+                settings.n_jobs,
+            )
+            self._predict(surface, asked.ui_width)
+
+    def aggregate_predictions(self) -> None:
+        """Fill `aggregated_predictions`, which has a summary and draws for each level."""
+        if self.inputs.aggregation is None:
+            raise InputError("Aggregation needs aggregation_table and aggregation_levels.")
+        if self.grid_cell_predictions is None:
+            self.generate_predictions()
+
+    def run_mbg_pipeline(self, n_samples: int = 1000, ui_width: float = 0.95) -> None:
+        """Prepare the covariates, fit the model, predict each cell, and aggregate if there are polygons.
+
+        Parameters
+        ----------
+        n_samples
+            Joint posterior draws.
+        ui_width
+            Probability inside each uncertainty interval.
+        """
+        self.generate_predictions(n_samples, ui_width)
+
+    def parameter_summary(self, ui_width: float = 0.95) -> pd.DataFrame:
+        """The posterior `mean`, `sd`, `lower` and `upper` of each parameter; coefficients in their own units."""
+        return self._fitted().summary(PredictionSettings.parse({"ui_width": ui_width}).ui_width)
+
+    @property
+    def input_data(self) -> pd.DataFrame:
+        """The survey, as checked."""
+        return self.inputs.table
+
+    @property
+    def id_raster(self) -> xr.DataArray:
+        """The grid: an id in each valid cell, and NaN elsewhere."""
+        return self.inputs.grid.to_raster(self.inputs.grid.cells + 1.0)
+
+    @property
+    def model_covariates(self) -> dict[str, xr.DataArray]:
+        """The rasters that enter the spatial model: the covariates, or with stacking each submodel's map."""
+        features = self.features or self._prepared()[1]
+        link, years = get_family(self.settings.family, self.settings.link).link, self.inputs.years
+        return {
+            name: self.inputs.grid.to_raster(
+                link.inverse(layer) if self.settings.use_stacking else layer,
+                years if len(layer) > 1 else None,
+            )
+            for name, layer in zip(features.names, features.layers, strict=True)
+            if name != TREND
+        }
+
+    @property
+    def submodel_summary(self) -> pd.DataFrame:
+        """Each stacking submodel's in-sample and out-of-fold RMSE, and its tuned settings."""
+        stack = self._prepared()[0].stack
+        if stack is None:
+            raise InputError("There are no submodels without use_stacking=True.")
+        return stack.summary
+
+    @property
+    def model(self) -> Model:
+        """The model's description: on its first mesh before the fit, and on the final one after it."""
+        if self.fit is not None:
+            return self.fit.model
+        survey = self.inputs.survey
+        return build_model(self.inputs, survey, self._prepared()[0].for_fit(survey), self.settings)
+
+    def _prepared(self) -> tuple[Predictors, Covariates]:
+        if self.predictors is None or self.features is None:
+            with stage("Covariates", self.settings.verbose):
+                self.predictors = learn_predictors(self.inputs, self.inputs.survey, self.settings)
+                self.features = self.predictors.on_grid(self.settings.n_jobs)
+        return self.predictors, self.features
+
+    def _drawn(self, n_samples: int) -> Posterior:
+        if self.posterior is None or self.posterior.n_draws != n_samples:
+            predictors, _ = self._prepared()
+            with stage("Fit", self.settings.verbose):
+                self.fit = self.fit or fit_model(self.inputs.survey, predictors, self.settings)
+                self.posterior = require_finite(self.fit.draw(n_samples))
+                self.grid_cell_predictions, self.aggregated_predictions = None, {}
+                if self.health is None:
+                    self.health = check_health(self.fit.model, self.posterior)
+                    for advice in self.health.advice:
+                        logger.warning(advice)
+        return self.posterior
+
+    def _predict(self, surface: Surface, ui_width: float) -> None:
+        cells, aggregation = CellSummaries(surface, ui_width), self.inputs.aggregation
+        polygons = [PolygonSums(surface, aggregation)] if aggregation else []
+        surface.stream([cells, *polygons], self.settings.verbose)
+        self.grid_cell_predictions = cells.result
+        self.aggregated_predictions = polygons[0].results(ui_width) if polygons else {}
+
+    def _fitted(self) -> Posterior:
+        if self.posterior is None:
+            raise InputError("The model is not fitted yet. Call run_mbg_pipeline() or fit_mbg_model() first.")
+        return self.posterior
+
+    def _predicted(self) -> GridCellPredictions:
+        if self.grid_cell_predictions is None:
+            raise InputError(
+                "There are no predictions yet. Call run_mbg_pipeline() or generate_predictions() first."
+            )
+        return self.grid_cell_predictions

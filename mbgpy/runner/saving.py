@@ -1,0 +1,7 @@
+"""Saving a runner, and loading it again."""
+
+from mbgpy.runner.pipeline import Pipeline
+
+
+class Saving(Pipeline):
+    """Saving a runner, and loading it again."""
