@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 type TableSource = pd.DataFrame | str | os.PathLike[str]
 
 _ROWS_NAMED = 10
+_DRESSED_NUMBER = r"[(+\-$€£ ]*\d[\d ]*(?:[.,]\d{3})*(?:[.,]\d+)? ?[)%€-]?"  # 1,234 or 12% or (1.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +223,8 @@ def _warn_if_meant_otherwise(opened: SourceTable, column: pd.Series) -> None:
     if looks_like_date(column):
         message = f"The dates in column {column.name!r} are ambiguous or invalid. Write them as 2024-01-31."
     elif unreadable.any() and (
-        np.isfinite(values).sum() > unreadable.sum() or is_ambiguous(column[unreadable].iloc[0])
+        np.isfinite(values).sum() > unreadable.sum()
+        or column[unreadable].str.fullmatch(_DRESSED_NUMBER).all()
     ):
         message = opened.describe_unreadable(column, unreadable)
     else:

@@ -159,6 +159,7 @@ def test_unambiguous_dates_are_typed(read, form):
         ('a,b\n"1,234",1\n987,2\n', "'1,234' may set off decimals or thousands"),
         ("a;b\n1.234;1\n987;2\n", "'1.234' may set off decimals or thousands"),
         ("a,b\n1,1\nabout 2,2\n3,3\n", "not a number in row 3"),
+        ("a,b\n(1.5),1\n12%,2\n", "not a number in rows 2, 3"),
         ("a,b\nZou,1\nZOU,2\n", "'Zou' and 'ZOU'"),
     ],
 )
