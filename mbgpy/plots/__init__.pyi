@@ -1,3 +1,8 @@
+from .maps import plot_districts as plot_districts
+from .maps import plot_mean as plot_mean
+from .maps import plot_raster as plot_raster
+from .maps import plot_survey as plot_survey
+from .maps import plot_uncertainty as plot_uncertainty
 from .selection import plot_monte_carlo as plot_monte_carlo
 from .selection import plot_selection_frequencies as plot_selection_frequencies
 from .selection import plot_split_validation as plot_split_validation

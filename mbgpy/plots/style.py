@@ -2,6 +2,8 @@
 
 from matplotlib.axes import Axes
 
+from mbgpy.errors import InputError
+
 BLUE = "#0072B2"
 ORANGE = "#E69F00"
 SKY = "#56B4E9"
@@ -18,6 +20,12 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (7, 3.6)) -> Axes:
     ax = pyplot.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def require(given: object, kind: type, wanted: str) -> None:
+    """Refuse to plot the wrong kind of thing, and say what is wanted."""
+    if not isinstance(given, kind):
+        raise InputError(f"This plot needs {wanted}, not {type(given).__name__}.")
 
 
 def literal(text: object) -> str:

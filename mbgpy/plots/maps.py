@@ -1,0 +1,263 @@
+"""Maps of the survey, of the cells' predictions and of districts."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+
+from mbgpy.errors import InputError
+from mbgpy.inputs.data import Inputs
+from mbgpy.io.polygons import PolygonSource, list_some, read_polygons
+from mbgpy.io.rasters import RasterSource
+from mbgpy.model.families import get_family
+from mbgpy.plots import canvas
+from mbgpy.plots.layers import Frame, find_year, match_units, rows_of_year, unit_columns
+from mbgpy.plots.measure import VALUE_COLOURS, WIDTH_COLOURS, ColourRange, Measure
+from mbgpy.plots.style import INK, require
+from mbgpy.prediction.cells import GridCellPredictions
+
+logger = logging.getLogger(__name__)
+
+type Colours = str | Colormap | Sequence[str]
+type Limits = tuple[float, float] | None
+
+
+def plot_raster(
+    raster: RasterSource,
+    *,
+    year: int | None = None,
+    polygons: PolygonSource | None = None,
+    family: str | None = None,
+    label: str | None = None,
+    limits: Limits = None,
+    colours: Colours = VALUE_COLOURS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Map any raster, such as a covariate or a saved `mean.tif`.
+
+    Parameters
+    ----------
+    raster
+        A DataArray or file.
+    year
+        By default the last, if the raster has years.
+    polygons
+        Borders to draw, in any CRS.
+    family
+        The likelihood whose outcome this is: "binomial" shows percent, and "poisson" a rate.
+    label
+        For the colour bar.
+    limits
+        The colour scale's ends, in the raster's own units. By default they hold 99% of the cells.
+    colours
+        A matplotlib colour map, its name, or a list of colours.
+    ax
+        Axes to draw on; by default a new figure's.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> from matplotlib.figure import Figure
+    >>> data = mbgpy.datasets.load_example()
+    >>> ax = plot_raster(data.truth, polygons=data.polygons, family="binomial", ax=Figure().subplots())
+    """
+    values, frame, year = canvas.read_layer(raster, year)
+    measure, span = Measure.of(family, values), ColourRange.of(values, limits)
+    ax = canvas.map_axes(frame, ax, year)
+    image = canvas.draw_image(ax, values, frame, **canvas.colour_scale(colours, span))
+    canvas.draw_outlines(ax, polygons, frame)
+    canvas.add_colour_bar(ax, image, span, measure, label or measure.label)
+    return ax
+
+
+def plot_mean(
+    predictions: GridCellPredictions,
+    *,
+    year: int | None = None,
+    polygons: PolygonSource | None = None,
+    limits: Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Map each cell's posterior mean. All years share one colour scale.
+
+    Parameters
+    ----------
+    predictions
+        A runner's `grid_cell_predictions`.
+    year, polygons, limits, ax
+        As for `plot_raster`.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> from matplotlib.figure import Figure
+    >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+    >>> runner.run_mbg_pipeline(n_samples=50)
+    >>> ax = plot_mean(runner.grid_cell_predictions, ax=Figure().subplots())
+    """
+    require(predictions, GridCellPredictions, "runner.grid_cell_predictions, after run_mbg_pipeline()")
+    return _plot_cells(predictions, predictions.summaries[0], False, year, polygons, limits, ax)
+
+
+def plot_uncertainty(
+    predictions: GridCellPredictions,
+    *,
+    year: int | None = None,
+    polygons: PolygonSource | None = None,
+    limits: Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Map the width of each cell's interval. All years share one colour scale.
+
+    Parameters
+    ----------
+    predictions
+        A runner's `grid_cell_predictions`.
+    year, polygons, limits, ax
+        As for `plot_raster`.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> from matplotlib.figure import Figure
+    >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+    >>> runner.run_mbg_pipeline(n_samples=50)
+    >>> ax = plot_uncertainty(runner.grid_cell_predictions, ax=Figure().subplots())
+    """
+    require(predictions, GridCellPredictions, "runner.grid_cell_predictions, after run_mbg_pipeline()")
+    _, lower, upper = predictions.summaries
+    return _plot_cells(predictions, upper - lower, True, year, polygons, limits, ax)
+
+
+def _plot_cells(
+    predictions: GridCellPredictions,
+    values: np.ndarray,
+    is_width: bool,
+    year: int | None,
+    polygons: PolygonSource | None,
+    limits: Limits,
+    ax: Axes | None,
+) -> Axes:
+    inputs, family = predictions.surface.inputs, predictions.surface.posterior.family
+    layer, frame = find_year(inputs.mapped_years, year), Frame.of(inputs.grid.bounds, inputs.grid.crs)
+    measure, span = Measure.of(family.name, predictions.summaries[0]), ColourRange.of(values, limits)
+    ax = canvas.map_axes(frame, ax, inputs.mapped_years[layer] if inputs.mapped_years else None)
+    canvas.draw_study_area(ax, inputs.grid, np.isnan(values[layer]))
+    scale = canvas.colour_scale(WIDTH_COLOURS if is_width else VALUE_COLOURS, span)
+    image = canvas.draw_image(ax, inputs.grid.to_array(values[layer]), frame, **scale)
+    canvas.draw_outlines(ax, polygons, frame)
+    label = measure.label_of_width(predictions.ui_width) if is_width else measure.label
+    canvas.add_colour_bar(ax, image, span, measure, label)
+    return ax
+
+
+def plot_survey(
+    inputs: Inputs,
+    family: str,
+    *,
+    year: int | None = None,
+    polygons: PolygonSource | None = None,
+    limits: Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Map the clusters, coloured by what was observed, with areas that grow with the sample size.
+
+    Parameters
+    ----------
+    inputs
+        A runner's `inputs`.
+    family
+        The likelihood, such as "binomial".
+    year
+        By default all years together.
+    polygons, limits, ax
+        As for `plot_raster`.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> from matplotlib.figure import Figure
+    >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments())
+    >>> ax = plot_survey(runner.inputs, "binomial", ax=Figure().subplots())
+    """
+    require(inputs, Inputs, "runner.inputs")
+    survey, grid = inputs.survey, inputs.grid
+    observed = get_family(family).observed_rate(survey.indicator, survey.size)
+    measure, span = Measure.of(family, observed), ColourRange.of(observed, limits)
+    rows = np.argsort(-survey.size, kind="stable")  # small circles on top
+    if year is not None:
+        rows = rows[survey.period[rows] == find_year(inputs.years, year)]
+    frame = Frame.of(grid.bounds, grid.crs)
+    ax = canvas.map_axes(frame, ax, year)
+    canvas.draw_study_area(ax, grid, np.ones(grid.n_cells, bool), "#eeeeee")
+    canvas.draw_outlines(ax, polygons, frame)
+    typical = np.clip(9000 / max(len(rows), 1), 1, 30)
+    points = ax.scatter(
+        grid.wrap(survey.x[rows]),
+        survey.y[rows],
+        typical * np.minimum(survey.size[rows] / np.median(survey.size), 4),
+        observed[rows],
+        edgecolors=INK,
+        linewidths=0.25 * (typical > 3),
+        rasterized=len(rows) > canvas.MOST_VECTOR_SHAPES,
+        **canvas.colour_scale(VALUE_COLOURS, span),
+    )
+    canvas.add_colour_bar(ax, points, span, measure, f"Observed {measure.label.lower()}")
+    return ax
+
+
+def plot_districts(
+    table: pd.DataFrame,
+    polygons: PolygonSource,
+    column: str = "mean",
+    *,
+    year: int | None = None,
+    family: str | None = None,
+    label: str | None = None,
+    limits: Limits = None,
+    colours: Colours = VALUE_COLOURS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Colour each unit of a level by a column of its results. Units without a value are grey.
+
+    Parameters
+    ----------
+    table
+        A level's `summary`, or any table that starts with the level's columns.
+    polygons
+        With the level's columns. Finer polygons are merged into its units.
+    column
+        The column to map.
+    year, family, label, limits, colours, ax
+        As for `plot_raster`.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> from matplotlib.figure import Figure
+    >>> districts = mbgpy.datasets.load_example().polygons
+    >>> table = pd.DataFrame({"district": districts["district"], "mean": np.linspace(0.1, 0.5, 24)})
+    >>> ax = plot_districts(table, districts, family="binomial", ax=Figure().subplots())
+    """
+    require(table, pd.DataFrame, "a table, such as runner.aggregated_predictions[level].summary")
+    if column not in table:
+        raise InputError(f"The table has no column {column!r}. It has: {list_some(table, 30)}.")
+    every_year = table[column].to_numpy(float, na_value=np.nan)
+    measure, span = Measure.of(family, every_year), ColourRange.of(every_year, limits)
+    table, year = rows_of_year(table, year)
+    areas = read_polygons(polygons, "polygons", logger.info)
+    unit = match_units(areas, table[[name for name in unit_columns(table) if name != column]])
+    groups = areas.geometry.groupby(unit).indices
+    shapes = areas.geometry.to_numpy()
+    merged = np.array([shapely.union_all(shapes[i]) if len(i) > 1 else shapes[i[0]] for i in groups.values()])
+    values = np.append(table[column].to_numpy(float, na_value=np.nan), np.nan)[list(groups)]
+    ax = canvas.map_axes(Frame.of(areas.total_bounds, areas.crs), ax, year)
+    drawn = canvas.draw_shapes(ax, merged, array=values, **canvas.colour_scale(colours, span))
+    canvas.grey_where_missing(drawn)
+    default = measure.label if column == "mean" else f"{measure.label}: {column}" if family else column
+    canvas.add_colour_bar(ax, drawn, span, measure, label or default)
+    return ax

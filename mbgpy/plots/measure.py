@@ -1,0 +1,113 @@
+"""How an outcome is named, written and coloured, in the plots and in the report alike."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mbgpy.model.families import get_family
+
+# ColorBrewer's ramps darken steadily, so they survive colour blindness and grey print.
+VALUE_COLOURS = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014", "#cc4c02", "#993404", "#662506")
+WIDTH_COLOURS = ("#efedf5", "#dadaeb", "#bcbddc", "#9e9ac8", "#807dba", "#6a51a3", "#54278f", "#3f007d")
+NO_ESTIMATE = "#cccccc"
+
+_TAIL = 0.5  # percent of values at each end that may not stretch a colour scale
+_MOST_SAMPLED = 200_000
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What the mapped numbers are: a proportion, a rate or a measurement.
+
+    Examples
+    --------
+    >>> Measure.of("binomial", [0.123, 0.4]).write(0.123)
+    '12.3%'
+    >>> rate = Measure.of("poisson", [0.0021, 0.004])
+    >>> rate.label, rate.write(0.0021)
+    ('Rate (per 1,000 units of exposure)', '2.10')
+    """
+
+    name: str
+    unit: str = ""
+    factor: float = 1
+    """What values are multiplied by to be in `unit`."""
+    decimals: int = 2
+
+    @classmethod
+    def of(cls, family: str | None, values: ArrayLike) -> Self:
+        """The measure of a likelihood's outcome, with digits that suit these values."""
+        numbers = _finite_sample(values)
+        typical = float(np.abs(numbers).mean()) if numbers.any() else 1.0
+        bounds = (-np.inf, np.inf) if family is None else get_family(family).mean_range
+        if bounds[1] == 1:
+            return cls("Prevalence", "%", 100, max(_decimals(100 * typical, 2), 1))
+        if bounds[0] == 0:
+            factor = 1 if typical >= 0.1 else 1000 if typical >= 0.001 else 100_000
+            unit = "per unit of exposure" if factor == 1 else f"per {factor:,} units of exposure"
+            return cls("Rate", unit, factor, _decimals(factor * typical, 3))
+        # A measurement far from zero, such as a temperature in kelvin, needs digits for its spread.
+        spread = float(np.ptp(numbers)) if len(numbers) else 0
+        return cls("Value", decimals=_decimals(min(spread or typical, typical), 3))
+
+    @property
+    def label(self) -> str:
+        """The name with its unit."""
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def label_of_difference(self, name: str) -> str:
+        """The label of a difference between two values, such as an interval's width."""
+        unit = "percentage points" if self.unit == "%" else self.unit
+        return f"{name} ({unit})" if unit else name
+
+    def label_of_width(self, ui_width: float) -> str:
+        """The label of an interval's width."""
+        return self.label_of_difference(f"Width of the {100 * ui_width:g}% interval")
+
+    def number(self, value: float, sign: str = "") -> str:
+        """A value in the unit, without naming it; `sign="+"` marks a rise."""
+        if value != value:
+            return "–"
+        return f"{value * self.factor:{sign}z,.{self.decimals}f}".replace("-", "−")
+
+    def write(self, value: float) -> str:
+        """A value for a sentence."""
+        return self.number(value) + "%" * (self.unit == "%")
+
+    def tick(self, value: float, _position: int | None = None) -> str:
+        """A round value for an axis."""
+        return f"{round(value * self.factor, 12):z,.10g}".replace("-", "−")
+
+
+@dataclass(frozen=True)
+class ColourRange:
+    """The ends of a colour scale, and whether values lie beyond them."""
+
+    low: float
+    high: float
+    has_lower: bool
+    has_higher: bool
+
+    @classmethod
+    def of(cls, values: ArrayLike, limits: tuple[float, float] | None = None) -> Self:
+        """The `limits`, or by default a range that a few extreme values cannot stretch."""
+        numbers = _finite_sample(values)
+        if not len(numbers):
+            return cls(*(limits or (0, 1)), False, False)
+        low, high = limits or map(float, np.percentile(numbers, [_TAIL, 100 - _TAIL], method="nearest"))
+        if low == high:
+            margin = abs(low) / 20 or 0.01
+            low, high = low - margin * (low != 0), high + margin
+        return cls(low, high, bool(np.nanmin(values) < low), bool(np.nanmax(values) > high))
+
+
+def _finite_sample(values: ArrayLike) -> np.ndarray:
+    numbers = np.ravel(values)
+    numbers = numbers[np.isfinite(numbers)]
+    return numbers[:: len(numbers) // _MOST_SAMPLED + 1].astype(float)
+
+
+def _decimals(size: float, digits: int) -> int:
+    return max(digits - 1 - int(np.floor(np.log10(size))), 0)
