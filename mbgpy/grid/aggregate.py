@@ -16,8 +16,9 @@ from mbgpy.grid.aggregation_table import (
     recorded_grid,
     share_matrix,
 )
-from mbgpy.grid.align import Kind, align
+from mbgpy.grid.align import align
 from mbgpy.grid.cells import Grid
+from mbgpy.grid.resample import Kind
 from mbgpy.grid.summaries import as_names
 from mbgpy.io.rasters import RasterSource, open_raster
 from mbgpy.io.tables import TableSource
@@ -141,9 +142,9 @@ def aggregate_draws_to_polygons(
     n_rows = len(draws) if draws.ndim in (1, 2) and draws.dtype.kind in "biuf" and draws.size else 0
     if n_rows != n_layers * (n_cells or n_rows // n_layers) or n_rows // n_layers <= cell.max():
         raise InputError(
-            f"draws_matrix holds {draws.dtype} of shape {draws.shape}, but needs a row of numbers for each of the "
-            f"{n_cells or cell.max() + 1:,} valid cells in each of {n_layers} layers. Check z_dimension, and that "
-            "the table and the draws share an ID raster."
+            f"draws_matrix holds {draws.dtype} of shape {draws.shape}, but needs a row of numbers for "
+            f"each of the {n_cells or cell.max() + 1:,} valid cells in each of {n_layers} layers. Check "
+            "z_dimension, and that the table and the draws share an ID raster."
         )
     draws = draws.reshape(n_layers, n_rows // n_layers, -1)
     weights = None
@@ -182,8 +183,8 @@ def _find_grid(table: pd.DataFrame, id_raster: RasterSource | None, raster: Any)
                 "Pass id_raster, the raster that the table was built on."
             )
     logger.warning(
-        f"aggregation_table does not record its grid. Its cells fit the shape of {opened.name}, which is taken "
-        "to be on the ID raster's rectangle; pass id_raster to match by coordinates."
+        f"aggregation_table does not record its grid. Its cells fit the shape of {opened.name}, which is "
+        "taken to be on the ID raster's rectangle; pass id_raster to match by coordinates."
     )
     return Grid(opened.transform, opened.shape, opened.crs, cells)
 

@@ -1,20 +1,18 @@
 """Any raster's values at a grid's valid cells, matched by coordinates."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyproj
 from affine import Affine
 
 from mbgpy.errors import InputError
-from mbgpy.grid.cells import Grid
-from mbgpy.grid.resample import Patch, keep_people_inside, resample
+from mbgpy.grid.cells import Grid, shift
+from mbgpy.grid.resample import Kind, Patch, keep_people_inside, resample
 from mbgpy.grid.sentinels import clean_values, describe_sentinels, find_sentinels
 from mbgpy.io.polygons import Note
 from mbgpy.io.rasters import Raster, is_same_crs
-
-type Kind = Literal["continuous", "classes", "counts"]
+from mbgpy.limits import check_limit
 
 _BLOCK_CELLS = 16_000_000  # the most of a raster that is in memory at once
 _METHODS = {
@@ -38,7 +36,10 @@ def align(raster: Raster, band: int, grid: Grid, kind: Kind, note: Note) -> np.n
     """A band's value at each valid cell, in its real units, or NaN. Only the window needed is read."""
     if raster.crs is None and grid.crs is not None:
         note(f"{raster.name} has no CRS, so it is taken to be in the grid's, {grid.crs.name}.")
-    if is_same_crs(raster.crs, grid.crs):
+    # Two spellings of a CRS may not compare equal, but they leave the grid's corners where they are.
+    if is_same_crs(raster.crs, grid.crs) or np.allclose(
+        _bounds_on(raster, grid), grid.bounds, 0, grid.transform.a / 1e4
+    ):
         raster = replace(raster, crs=grid.crs)
     raster = _turn_towards(raster, grid)
     is_aligned = _shared_window(raster, grid) is not None
@@ -58,7 +59,11 @@ def align(raster: Raster, band: int, grid: Grid, kind: Kind, note: Note) -> np.n
         if is_aligned:
             values[cells] = stored.ravel()[block.cells]
             continue
-        patch = Patch(stored, _shift(raster.transform, window.top, window.left), raster.crs)
+        if kind == "continuous" and cells.start == 0 and find_class_codes(stored):
+            note(
+                f"{raster.name} holds only a few whole numbers. If they are classes, declare it categorical."
+            )
+        patch = Patch(stored, shift(raster.transform, window.top, window.left), raster.crs)
         if kind == "counts" and len(blocks) == 1:
             rows = slice(max(-window.top, 0), max(raster.shape[0] - window.top, 0))
             columns = slice(max(-window.left, 0), max(raster.shape[1] - window.left, 0))
@@ -70,8 +75,11 @@ def align(raster: Raster, band: int, grid: Grid, kind: Kind, note: Note) -> np.n
     return values
 
 
-def _shift(t: Affine, rows: float, columns: float) -> Affine:
-    return Affine(t.a, 0, t.c + columns * t.a, 0, t.e, t.f + rows * t.e)
+def find_class_codes(values: np.ndarray) -> list[int]:
+    """The codes, if a sample of the values holds only a few whole numbers, as a map of classes does."""
+    codes = np.unique(values.ravel()[:: values.size // 5000 + 1])
+    codes = codes[~np.isnan(codes)]
+    return [int(code) for code in codes] if 2 < len(codes) <= 25 and (codes % 1 == 0).all() else []
 
 
 def _bounds_on(raster: Raster, grid: Grid) -> tuple[float, ...]:
@@ -134,12 +142,13 @@ def _split(raster: Raster, grid: Grid, first: int = 0) -> list[tuple[Grid, _Wind
         return []
     window, (height, width) = _find_window(raster, grid), grid.shape
     if window.height * window.width <= _BLOCK_CELLS or height == 1:
+        check_limit("grid cells", window.height * window.width, f"Make {raster.name} coarser.")
         return [(grid, window, slice(first, first + grid.n_cells))]
     rows = height // 2
     count = int(np.searchsorted(grid.cells, rows * width))
     upper = Grid(grid.transform, (rows, width), grid.crs, grid.cells[:count])
     lower = Grid(
-        _shift(grid.transform, rows, 0), (height - rows, width), grid.crs, grid.cells[count:] - rows * width
+        shift(grid.transform, rows, 0), (height - rows, width), grid.crs, grid.cells[count:] - rows * width
     )
     return _split(raster, upper, first) + _split(raster, lower, first + count)
 

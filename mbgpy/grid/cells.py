@@ -22,6 +22,12 @@ logger = logging.getLogger(__name__)
 COARSER_GRID = "Use coarser cells, or split the study area."
 
 
+def shift(transform: Affine, rows: float, columns: float) -> Affine:
+    """The same lattice, with its corner this many rows down and columns along."""
+    t = transform
+    return Affine(t.a, 0, t.c + columns * t.a, 0, t.e, t.f + rows * t.e)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """A north-up grid and its valid cells, which are numbered from 0, row by row."""

@@ -77,7 +77,7 @@ def load_covariates(
     >>> table = pd.DataFrame({"covariate": ["access"], "annual": True, "transform": "sqrt"})
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     Path(folder, "access").mkdir()
-    ...     ids.rio.to_raster(Path(folder, "access", "access_2015_mean.tif"))
+    ...     mbgpy.write_raster(ids, Path(folder, "access", "access_2015_mean.tif"))
     ...     load_covariates(folder, table, ids, year=2015)["access"].values.tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """

@@ -9,7 +9,7 @@ from affine import Affine
 from numpy.typing import ArrayLike
 
 from mbgpy.errors import InputError
-from mbgpy.grid.cells import COARSER_GRID, Grid
+from mbgpy.grid.cells import COARSER_GRID, Grid, shift
 from mbgpy.grid.coverage import cover_cells
 from mbgpy.io.polygons import PolygonSource, project_polygons, read_polygons
 from mbgpy.io.rasters import RasterSource, make_raster, name_source, open_raster, parse_crs
@@ -96,9 +96,7 @@ def build_id_raster(
     shape = (int(bottom - top), int(right - left))
     cell_area = abs(transform.a * transform.e)
     check_limit("valid cells", min(shapely.area(shapes).sum() / cell_area, shape[0] * shape[1]), COARSER_GRID)
-    transform = Affine(
-        transform.a, 0, transform.c + left * transform.a, 0, transform.e, transform.f + top * transform.e
-    )
+    transform = shift(transform, top, left)
     pieces = cover_cells(shapes, transform, shape) if min(shape) else []
     if not any(len(positions) for positions, _ in pieces):
         raise InputError(

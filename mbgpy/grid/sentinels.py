@@ -15,10 +15,11 @@ _CODES = np.array(
     ],
     dtype=np.float32,
 )
+_UNROUND_CODES = (-999, -9999, -32767, -32768, -99999)  # real values never heap up on these
 
 
 def find_sentinels(values: np.ndarray) -> set[float]:
-    """The usual codes among these values that stand well apart from all the rest.
+    """The usual codes among these values that stand well apart from the rest, or in a heap among them.
 
     A depth of −999 m among other depths is data, and so is 255 in an image that runs up to it.
 
@@ -30,9 +31,10 @@ def find_sentinels(values: np.ndarray) -> set[float]:
     if not values.size:
         return set()
     extremes = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
+    found = {float(code) for code in _UNROUND_CODES if extremes[0] <= code and _is_heaped(values, code)}
     if not (np.abs(extremes) >= _HUGE).any() and not np.isin(extremes.astype(np.float32), _CODES).any():
-        return set()
-    found = set(np.unique(values[np.abs(values) >= _HUGE]).tolist())
+        return found
+    found |= set(np.unique(values[np.abs(values) >= _HUGE]).tolist())
     values = values[np.abs(values) < _HUGE]
     is_code = np.isin(values.astype(np.float32), _CODES)
     rest = values[~is_code]
@@ -40,13 +42,20 @@ def find_sentinels(values: np.ndarray) -> set[float]:
     codes, counts = np.unique(values[is_code], return_counts=True)
     for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
         if code < 0:
-            stands_apart = code < 1.5 * min(low, 0) or low - code > high - low
+            stands_apart = code <= 1.5 * min(low, 0) or low - code > high - low
         else:
             # Small codes can be a lone peak of a skewed count, or the "yes" of a 0/255 mask.
             stands_apart = code > 2 * high and (code > 999 or (count > 1 and high > low))
         if stands_apart:
             found.add(code)
     return found
+
+
+def _is_heaped(values: np.ndarray, code: int) -> bool:
+    """Whether far more values equal the code than lie next to it."""
+    count = np.count_nonzero(values == code)
+    neighbours = np.count_nonzero((values >= code - 10) & (values <= code + 10)) - count
+    return bool(count >= neighbours + 5)
 
 
 def clean_values(values: np.ndarray, sentinels: Collection[float], raster: Raster, band: int) -> np.ndarray:

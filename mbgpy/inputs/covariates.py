@@ -42,7 +42,8 @@ def read_covariates(
                     made = _split_classes(values, name, label) if is_classes else {name: values}
                     columns += [(column, layer, name) for column, layer in made.items()]
                     check_limit("covariates", len(columns), "Merge classes, or give fewer covariates.")
-    return Covariates(*(tuple(column[part] for column in columns) for part in range(3)))  # type: ignore[arg-type]
+    names, layers, sources = zip(*columns, strict=True) if columns else ((), (), ())
+    return Covariates(names, layers, sources)
 
 
 def _check_names(
@@ -56,7 +57,8 @@ def _check_names(
     check_limit("covariates", len(named), "Give fewer.")
     if unknown := [name for name in settings.categorical_covariates if name not in named]:
         raise InputError(
-            f"categorical_covariates names {list_some(unknown)}, but the covariates are: {list_some(named, 30)}."
+            f"categorical_covariates names {list_some(unknown)}, but the covariates are: "
+            f"{list_some(named, 30)}."
         )
     return named
 
@@ -153,7 +155,7 @@ def _code_classes(given: np.ndarray, mapped: np.ndarray, classes: list[str], nam
     agrees = len(given) < 10 or (coded == mapped).all(axis=1).mean() >= 1 / len(codes) / 4
     if len(np.unique(given[rest])) > 1 or not agrees:
         raise InputError(
-            f"Column {name!r} has the classes {list_some(f'{code:g}' for code in np.unique(given))}, which are "
-            "not coded as its raster's are. Recode it, or rename the column so that the raster is used."
+            f"Column {name!r} has the classes {list_some(f'{code:g}' for code in np.unique(given))}, "
+            "which are not coded as its raster's are. Recode it, or rename it so that the raster is used."
         )
     return coded

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from mbgpy.grid.align import find_class_codes
 from mbgpy.inputs.data import Inputs, Problem
 from mbgpy.io.polygons import list_some
 
 _HIGH_VIF = 10
 _FAR_SHARE = 0.1  # of the surveyed range: how far beyond it a covariate must lie to count
-_FEW_CLASSES = 20
 
 
 def diagnose(inputs: Inputs) -> list[Problem]:
@@ -82,14 +82,12 @@ def _find_odd_covariates(inputs: Inputs) -> Iterator[Problem]:
         if np.ptp(surveyed) == 0:
             message = f"{name} is {surveyed[0]:g} at every cluster, so the survey says nothing of its effect."
             yield Problem("note", f"covariate {source}", message)
-        values = np.unique(layer[0, :: max(layer.shape[1] // 5000, 1)])
-        values = values[~np.isnan(values)]
-        if name == source and 2 < len(values) <= _FEW_CLASSES and (values % 1 == 0).all():
+        if name == source and (codes := find_class_codes(layer[0])):
             yield Problem(
                 "note",
                 f"covariate {source}",
-                f"It holds only a few whole numbers ({list_some(values.astype(int))}), and is used as an amount. "
-                "If they are classes, name it in categorical_covariates.",
+                f"It holds only a few whole numbers ({list_some(codes)}), and is used as an "
+                "amount. If they are classes, name it in categorical_covariates.",
             )
 
 
@@ -127,9 +125,9 @@ def _find_extrapolation(inputs: Inputs) -> Iterator[Problem]:
         yield Problem(
             "note",
             f"covariate {source}",
-            f"{name} lies well outside its surveyed range in {_describe_cells(inputs, beyond)}, where the map "
-            f"extrapolates: {np.nanmin(mapped):.4g} to {np.nanmax(mapped):.4g}, against {low:.4g} to {high:.4g} "
-            f"at the clusters.{_name_most_affected(inputs, beyond)}",
+            f"{name} lies well outside its surveyed range in {_describe_cells(inputs, beyond)}, where the "
+            f"map extrapolates: {np.nanmin(mapped):.4g} to {np.nanmax(mapped):.4g}, against {low:.4g} to "
+            f"{high:.4g} at the clusters.{_name_most_affected(inputs, beyond)}",
         )
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
+import xarray as xr
 
 from mbgpy.errors import InputError
-from mbgpy.grid.align import Kind, align
+from mbgpy.grid.align import align
 from mbgpy.grid.cells import Grid
+from mbgpy.grid.resample import Kind
 from mbgpy.io.polygons import Note, list_some
 from mbgpy.io.rasters import Raster, RasterSource, name_source, open_raster
 
@@ -31,14 +34,14 @@ def read_layers(
     """The values at the valid cells, with a row for each year, or one row if they do not vary."""
     name = name_source(source, argument)
     with ExitStack() as files:
-        if isinstance(source, Mapping) and not hasattr(source, "data_vars"):
+        if isinstance(source, Mapping) and not isinstance(source, xr.Dataset):
             rasters = {
                 _as_year(key, name): files.enter_context(open_raster(each, f"{argument} for {key}"))
                 for key, each in source.items()
             }
             bands = {year: (raster, _band_of(raster, year)) for year, raster in rasters.items()}
         else:
-            raster = files.enter_context(open_raster(source, argument))
+            raster = files.enter_context(open_raster(cast(RasterSource, source), argument))
             bands = {year: (raster, band) for band, year in enumerate(_band_years(raster, years, note))}
         if not bands or (years is None and len(bands) > 1):
             raise InputError(f"{name} has {len(bands)} layers. Give one, or set time_field to model years.")
@@ -104,7 +107,7 @@ def read_population(source: LayerSource, grid: Grid, years: Years | None, note: 
     people = read_layers(source, "population_raster", grid, "counts", years, note)
     if (negative := people < 0).any():
         raise InputError(
-            f"{name} is negative in {negative.any(axis=0).sum():,} cells, down to {people[negative].min():g}. "
+            f"{name} is negative in {negative.any(axis=0).sum():,} cells, down to {np.nanmin(people):g}. "
             "If that stands for no data, declare it as the raster's nodata value."
         )
     if not (people > 0).any(axis=1).all():

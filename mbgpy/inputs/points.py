@@ -60,6 +60,8 @@ def place_points(
 
     far = (cell < 0) & ~missing & ~at_origin
     cause, is_systematic = _explain(given_x, given_y, far, survey.crs, grid) if far.any() else ("", False)
+    if not cause and far.any():
+        cause = _describe_far(given_x, given_y, far, distance, reach if on_earth else 0, grid)
     if (moved := (distance > 0) & (cell >= 0)).any():
         findings.add(
             "note",
@@ -147,9 +149,19 @@ def _explain(
         located = np.isfinite(x) & np.isfinite(y)
         missed = (located & ~inside[cause]).sum()
         return cause, bool(far.sum() >= 5 and far.sum() > 2 * missed)
-    west, south, east, north = grid.bounds
-    first = far.argmax()
+    return "", False
+
+
+def _describe_far(
+    x: np.ndarray, y: np.ndarray, far: np.ndarray, distance: np.ndarray, reach_km: float, grid: Grid
+) -> str:
+    if distance[far].min() > 0 and (farthest := distance[far].max()) <= 5 * reach_km:
+        return (
+            f"The farthest is {farthest:.3g} km off, perhaps on a coast or island that the grid lacks. "
+            f"If so, set snap_distance_km={np.ceil(farthest):.0f}."
+        )
+    (west, south, east, north), first = grid.bounds, far.argmax()
     return (
-        f"The first is at ({x[first]:.8g}, {y[first]:.8g}), and the grid runs from ({west:.8g}, {south:.8g}) to "
-        f"({east:.8g}, {north:.8g}). Correct them, set crs if they are not in the grid's, or raise snap_distance_km."
-    ), False
+        f"The first is at ({x[first]:.8g}, {y[first]:.8g}), and the grid runs from ({west:.8g}, "
+        f"{south:.8g}) to ({east:.8g}, {north:.8g}). Correct them, or set crs if they are not in the grid's."
+    )

@@ -94,7 +94,7 @@ def _find_years(survey: SurveyTable | None, settings: ModelSettings) -> Years | 
     known = sorted({*surveyed, *(settings.years or ())})
     if not known:
         return None
-    remedy = f"They run from {known[0]} to {known[-1]}: check the column {settings.time_field!r} and the years option."
+    remedy = f"They run from {known[0]} to {known[-1]}: check {settings.time_field!r} and the years option."
     check_limit("years", known[-1] - known[0] + 1, remedy)
     mapped = sorted(set(settings.years or range(known[0], known[-1] + 1)))
     return Years(tuple(sorted({*known, *mapped})), tuple(mapped))

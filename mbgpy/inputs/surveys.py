@@ -1,7 +1,5 @@
 """A table of points as model rows, for the fit, for held-out data, and for places with no outcome."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -31,7 +29,7 @@ def prepare_survey(
 def locate_points(
     source: TableSource, inputs: Inputs, settings: ModelSettings
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Points with no outcomes, such as clinics: their table (x and y in the grid's CRS), cells and periods."""
+    """Points with no outcomes, such as clinics: their table (in the grid's CRS), cells and periods."""
     drop = ("drop_invalid_points", settings.drop_invalid_points)
     table, rows = _prepare_more(source, "points", inputs, settings, False, drop)
     return table, rows.cell, rows.period
@@ -60,6 +58,7 @@ def place_rows(
     settings: ModelSettings,
     drop: tuple[str, bool],
     findings: Findings,
+    outcomes: bool = True,
 ) -> tuple[pd.DataFrame, Survey] | None:
     """The rows that have a cell. What is wrong with the others goes to `findings`."""
     table = survey.table
@@ -79,11 +78,11 @@ def place_rows(
     kept = np.flatnonzero(places.cell >= 0)
     x, y, cell, period = places.x[kept], places.y[kept], places.cell[kept], period[kept]
     values = covariates.at(cell, period)
-    if settings.covariates_from_table and "indicator" in table:
+    if settings.covariates_from_table and outcomes:
         take_from_table(values, covariates, survey, kept, findings)
     table = (table if len(kept) == len(table) else table.iloc[kept]).assign(x=x, y=y)
     indicator, size = np.full(len(kept), np.nan), np.ones(len(kept))
-    if "indicator" in table and not survey.errors:
+    if outcomes and not survey.errors:
         indicator = table["indicator"].to_numpy(float)
         if settings.family != "gaussian":
             size = table["samplesize"].to_numpy(float)
@@ -106,10 +105,16 @@ def _prepare_more(
             findings.add(
                 "error", survey.source, "It needs a column sd if, and only if, the fitted survey had one."
             )
-        if not outcomes:  # whatever such columns hold, they were not checked
-            survey = replace(survey, table=survey.table.rename(columns={"indicator": "indicator_original"}))
         placed = place_rows(
-            survey, inputs.grid, inputs.covariates, inputs.years, inputs.admin, settings, drop, findings
+            survey,
+            inputs.grid,
+            inputs.covariates,
+            inputs.years,
+            inputs.admin,
+            settings,
+            drop,
+            findings,
+            outcomes,
         )
     findings.report()
     assert placed is not None  # otherwise there was an error to report

@@ -82,8 +82,8 @@ def project_polygons(
             ) from None
         if not np.isfinite(shapely.bounds(shapes)).all():
             raise InputError(
-                f"{name}: the coordinates do not fit its CRS, {polygons.crs.name}, or lie beyond the reach of "
-                "the grid's. Correct the CRS, or keep only the study area's polygons."
+                f"{name}: the coordinates do not fit its CRS, {polygons.crs.name}, or lie beyond the "
+                "reach of the grid's. Correct the CRS, or keep only the study area's polygons."
             )
         shapes = _join_across_antimeridian(shapes, crs)
     if crs is None or not crs.is_geographic or near_x is None:

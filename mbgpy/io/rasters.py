@@ -58,7 +58,10 @@ def name_source(source: object, argument: str) -> str:
 def open_raster(source: RasterSource, argument: str) -> Iterator[Raster]:
     """Open a file or DataArray without reading its values; `argument` names it in messages."""
     name = name_source(source, argument)
-    if isinstance(source, xr.Dataset) and len(source.data_vars) == 1:
+    if isinstance(source, xr.Dataset):
+        source = source.set_coords([key for key, each in source.items() if not each.ndim])  # the CRS
+        if len(source.data_vars) != 1:
+            raise InputError(f"{name} holds the variables {list(source.data_vars)}. Give one of them.")
         (source,) = source.data_vars.values()
     if isinstance(source, xr.DataArray):
         yield _north_up(_from_array(source, name))
@@ -103,7 +106,9 @@ def make_raster(
 
 def is_same_crs(first: pyproj.CRS | None, second: pyproj.CRS | None) -> bool:
     """Whether coordinates carry over unchanged, however each CRS is spelt. A missing CRS fits any."""
-    return first is None or second is None or first.equals(second, ignore_axis_order=True)
+    if first is None or second is None or (first.is_engineering and second.is_engineering):
+        return True
+    return first.equals(second, ignore_axis_order=True)
 
 
 @lru_cache(maxsize=16)
@@ -170,7 +175,7 @@ def _from_array(array: xr.DataArray, name: str) -> Raster:
 
     count = array.sizes[layers[0]] if layers else 1
     years = _read_years(array[layers[0]].values) if layers else None
-    if years is None and np.shape(attrs.get("long_name")) == (count,):  # rioxarray's band names
+    if years is None and np.shape(attrs.get("long_name", "")) == (count,):  # rioxarray's band names
         years = _read_years([attrs["long_name"][band] for band in _band_order(array, layers, count)])
     scales = np.broadcast_to(attrs.get("scale_factor", 1.0), count)
     offsets = np.broadcast_to(attrs.get("add_offset", 0.0), count)
@@ -209,7 +214,7 @@ def _find_transform(array: xr.DataArray, x: Any, y: Any, name: str) -> Affine:
         rounding = 0.02 * abs(step) + 2 * np.spacing(np.abs(coordinates).max())
         if not step or not np.abs(centres[0] + step * index - centres).max() <= rounding:
             raise InputError(
-                f"{name} needs two or more evenly spaced {dim} coordinates. Sort it, or put it on a regular grid."
+                f"{name} needs two or more evenly spaced {dim} coordinates. Put it on a regular grid."
             )
         axes.append((centres[0] - step / 2, step))
     (west, width), (north, height) = axes
