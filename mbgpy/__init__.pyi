@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import folds as folds
 from . import plots as plots
 from . import selection as selection
+from .comparison import compare_models as compare_models
 from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .grid.aggregate import aggregate_draws_to_polygons as aggregate_draws_to_polygons
@@ -19,3 +20,5 @@ from .runner import ModelRunner as ModelRunner
 from .selection.covariates import select_covariates as select_covariates
 from .selection.vif import vif_covariate_select as vif_covariate_select
 from .stacking.submodels import run_regression_submodels as run_regression_submodels
+from .validation.metrics import log_posterior_density as log_posterior_density
+from .validation.metrics import rmse_raster_to_point as rmse_raster_to_point
