@@ -163,3 +163,7 @@ def _join_across_antimeridian(shapes: np.ndarray, crs: pyproj.CRS | None) -> np.
     if len(x) and np.ptp(x) > 270 and np.abs(x).max() < 180.001 and 0 < np.ptp(x % 360) < 180:
         return shapely.transform(shapes, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]]))
     return shapes
+
+
+# Arrow's strings and PROJ's database set themselves up on first use; do that with the other import work.
+gpd.GeoDataFrame({"name": [""]}, geometry=[shapely.Point(0, 0)], crs="EPSG:4326")

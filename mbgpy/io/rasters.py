@@ -241,3 +241,7 @@ def _north_up(raster: Raster) -> Raster:
 
     west, north = t.c + t.a * width * east_first, t.f + t.e * height * south_up
     return replace(raster, transform=Affine(abs(t.a), 0, west, 0, -abs(t.e), north), read=read)
+
+
+# GDAL opens its CRS database on first use; do that with the other import work.
+rasterio.CRS.from_epsg(4326)
