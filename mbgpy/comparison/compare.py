@@ -9,13 +9,13 @@ import pandas as pd
 from mbgpy.comparison.candidates import Candidate, check_candidates, name_reference
 from mbgpy.comparison.result import ModelComparison
 from mbgpy.comparison.tables import summarize_models
-from mbgpy.comparison.workers import Job, run_trials
 from mbgpy.folds import Fold, make_folds
 from mbgpy.progress import stage, track
 from mbgpy.runner import ModelRunner
 from mbgpy.settings import ModelSettings, PredictionSettings
 from mbgpy.validation.calibration import label_scores
 from mbgpy.validation.holdout import Trial, settings_for_fold
+from mbgpy.validation.workers import Job, run_trials
 
 _NULL_DRAWS = 250  # it has only two or three parameters
 
@@ -101,11 +101,10 @@ def compare_models(
 
 def _fold_jobs(title: str, candidate: Candidate, folds: Sequence[Fold], n_samples: int) -> list[Job]:
     inputs, settings = candidate.inputs, candidate.settings
-    assert settings.seed is not None
     return [
         (
             inputs,
-            Trial(f"{title}, fold {f.label!r}", settings_for_fold(settings, settings.seed, i), n_samples, f),
+            Trial(f"{title}, fold {f.label!r}", settings_for_fold(settings, i), n_samples, f),
         )
         for i, f in enumerate(folds)
     ]

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
-from mbgpy.validation.scores import summarize_calibration, summarize_validity
+from mbgpy.validation.scores import standard_error_of_sum, summarize_calibration, summarize_validity
 
 
 def summarize_models(
@@ -47,16 +46,10 @@ def _summarize_folds(scores: pd.DataFrame) -> pd.DataFrame:
 
 def _summarize(scores: pd.DataFrame, by_fold: pd.DataFrame, top: pd.DataFrame) -> dict[str, float]:
     repeats = scores["repeat"].nunique()
-    differences = (scores["lpd"] - top["lpd"]).to_numpy() / repeats
+    differences = (scores["lpd"] - top["lpd"]) / repeats
     return {
         "rmse_oos": float(by_fold["rmse_oos"].mean()),
         "lpd_oos": float(scores["lpd"].sum() / repeats),
         "lpd_diff": float(differences.sum()),
-        "lpd_diff_se": _standard_error(differences, (scores["x"] + 1j * scores["y"]).to_numpy()),
+        "lpd_diff_se": standard_error_of_sum(differences, scores),
     } | summarize_calibration(scores)
-
-
-def _standard_error(terms: np.ndarray, location: np.ndarray) -> float:
-    """That of the terms' sum. Locations are the units, so scoring one again is not taken for new evidence."""
-    sums = np.bincount(np.unique(location, return_inverse=True)[1], terms - terms.mean())
-    return float(np.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)))

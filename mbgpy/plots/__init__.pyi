@@ -1,3 +1,4 @@
+from .agreement import plot_agreement as plot_agreement
 from .maps import plot_districts as plot_districts
 from .maps import plot_mean as plot_mean
 from .maps import plot_raster as plot_raster
@@ -7,3 +8,9 @@ from .selection import plot_monte_carlo as plot_monte_carlo
 from .selection import plot_selection_frequencies as plot_selection_frequencies
 from .selection import plot_split_validation as plot_split_validation
 from .selection import plot_stepwise_fits as plot_stepwise_fits
+from .validation import plot_bias as plot_bias
+from .validation import plot_comparison as plot_comparison
+from .validation import plot_coverage as plot_coverage
+from .validation import plot_crps as plot_crps
+from .validation import plot_pit as plot_pit
+from .validation import plot_variogram as plot_variogram

@@ -1,14 +1,22 @@
 """How well a fitted model predicts."""
 
+import logging
+
 import pandas as pd
+import xarray as xr
 
 from mbgpy.errors import InputError
+from mbgpy.inputs.data import Survey
 from mbgpy.inputs.surveys import prepare_survey
 from mbgpy.io.tables import TableSource
 from mbgpy.runner.pipeline import Pipeline
 from mbgpy.validation.calibration import Calibration, label_scores
+from mbgpy.validation.datatree import build_datatree
 from mbgpy.validation.draws import Predictive
+from mbgpy.validation.loo import LeaveOneOut, leave_one_out, why_loo_flatters
 from mbgpy.validation.scores import score_rows, summarize_validity
+
+logger = logging.getLogger(__name__)
 
 
 class Validity(Pipeline):
@@ -80,16 +88,73 @@ class Validity(Pipeline):
         scores = self._score(validation_data, na_rm, with_waic=False, seed=seed)
         return Calibration(scores, validation_data is not None, inputs.grid.crs, seed, bool(inputs.years))
 
+    def loo(self) -> LeaveOneOut:
+        """Leave-one-out scores and calibration from this one fit, by PSIS with the nugget integrated out.
+
+        Rows at one location are left out together, and scored at their cells as in `compare_models`.
+        Those whose Pareto k is too high are scored by refitting: one location at a time, or if there are
+        more than 20, in 20 folds. A model with stacking or covariate selection is refused, since those
+        have seen every outcome.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.fit_mbg_model()
+        >>> runner.loo()
+        Leave-one-out on 300 rows...
+        """
+        if reason := why_loo_flatters(self.settings):
+            raise InputError(reason)
+        return leave_one_out(
+            self.inputs, self.settings, self._as_fitted(), self._as_mapped(self.inputs.survey)
+        )
+
+    def to_arviz(self) -> xr.DataTree:
+        """The fit as ArviZ's functions take it.
+
+        Returns
+        -------
+        xarray.DataTree
+            `posterior` has the rows of `parameter_summary()`. `observed_data`, `posterior_predictive` and
+            `log_likelihood` (with the nugget integrated out) have `indicator` by `row`. A model with
+            stacking or covariate selection has no `log_likelihood`, since `arviz.loo` would flatter it.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.fit_mbg_model()
+        >>> runner.to_arviz()["log_likelihood"]["indicator"].shape
+        (4, 250, 300)
+        """
+        fitted, settings = self._as_fitted(), self.settings
+        assert settings.seed is not None
+        if reason := why_loo_flatters(settings):
+            logger.warning("The log-likelihood is left out. %s", reason)
+        return build_datatree(fitted, reason is None, settings.seed, settings.n_jobs)
+
+    def _as_mapped(self, survey: Survey) -> Predictive:
+        posterior = self._fitted()
+        assert self.features is not None
+        return Predictive.at_cells(
+            self.inputs, posterior, survey, self.features.at(survey.cell, survey.period)
+        )
+
+    def _as_fitted(self) -> Predictive:
+        """At the survey's own points and covariates. Submodels' predictions stay those of the map."""
+        covariates = () if self.settings.use_stacking else self.inputs.covariates.names
+        return self._as_mapped(self.inputs.survey).at_points(covariates)
+
     def _score(
         self, rows: TableSource | None, na_rm: bool, with_waic: bool, seed: int | None
     ) -> pd.DataFrame:
-        posterior, inputs, settings = self._fitted(), self.inputs, self.settings
-        assert self.features is not None
+        inputs, settings = self.inputs, self.settings
         table, survey = inputs.table, inputs.survey
         if rows is not None:
             table, survey = prepare_survey(rows, inputs, settings, na_rm=na_rm)
         scores = score_rows(
-            Predictive.at_cells(inputs, posterior, survey, self.features.at(survey.cell, survey.period)),
+            self._as_mapped(survey),
             nugget_in_mean=settings.nugget_in_predict,
             n_jobs=settings.n_jobs,
             with_waic=with_waic,

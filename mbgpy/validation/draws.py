@@ -86,11 +86,14 @@ class Predictive:
         """As the map has it: each row takes its cell's centre, and `features` are that cell's."""
         return cls(posterior, survey, cell_places(inputs, posterior, survey.cell, survey.period), features)
 
-    @classmethod
-    def at_points(cls, posterior: Posterior, survey: Survey, features: np.ndarray) -> Self:
-        """As the fit has it: each row at its own coordinates."""
-        places = Places(posterior.plane.project(survey.x, survey.y), survey.period, survey.admin)
-        return cls(posterior, survey, places, features)
+    def at_points(self, covariates: tuple[str, ...]) -> Self:
+        """As the fit has it: each row at its own coordinates, with its own values of these covariates."""
+        survey, features = self.survey, self.features.copy()
+        for column, name in enumerate(self.posterior.feature_names):
+            if name in covariates:
+                features[:, column] = survey.covariates[:, covariates.index(name)]
+        places = Places(self.posterior.plane.project(survey.x, survey.y), survey.period, survey.admin)
+        return replace(self, places=places, features=features)
 
     def blocks(self) -> list[np.ndarray]:
         """Every row, in blocks."""

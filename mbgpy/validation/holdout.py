@@ -28,8 +28,10 @@ class Trial:
     """None to fit and score every row."""
 
 
-def settings_for_fold(settings: ModelSettings, seed: int, number: int) -> ModelSettings:
+def settings_for_fold(settings: ModelSettings, number: int) -> ModelSettings:
     """The settings with a seed of the fold's own, so that the folds' Monte Carlo errors average out."""
+    seed = settings.seed
+    assert seed is not None
     return settings.model_copy(update={"seed": int(random_stream(seed, "fold fits", number).integers(2**31))})
 
 

@@ -130,3 +130,9 @@ def summarize_calibration(scores: pd.DataFrame) -> dict[str, float]:
     """The coverages, mean CRPS and bias (predicted minus observed) of scored rows."""
     means = {name: float(scores[name].to_numpy().mean()) for name in (*COVERAGES, "crps")}
     return means | {"bias": float(np.mean(scores["predicted"].to_numpy() - scores["observed"].to_numpy()))}
+
+
+def standard_error_of_sum(terms: pd.Series, places: pd.DataFrame) -> float:
+    """Locations (`x`, `y`) are the units, so that scoring one again is not taken for new evidence."""
+    sums = (terms - terms.mean()).groupby([places["x"], places["y"]]).sum().to_numpy()
+    return float(np.sqrt(np.sum(sums**2) * len(sums) / max(len(sums) - 1, 1)))
