@@ -1,0 +1,263 @@
+"""The TOML config of `mbgpy run`, `check` and `compare`: read and checked, without opening any data."""
+
+import difflib
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import charset_normalizer
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from mbgpy.errors import InputError
+from mbgpy.settings import ModelSettings, Names, Options, Positive, PredictionSettings
+
+_LARGEST_CONFIG = 1_000_000  # bytes
+_BACKSLASH = "In a path, write / for each backslash, or use 'single quotes'."
+_OWN_TABLES = {"validity", "parameters", "submodels", "problems"}
+_NOT_A_FILE_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)')
+
+
+def _locate(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"give a path in quotes, not {value!r}.")
+    if re.search(r"[\x00-\x1f]", value):  # TOML has read the \t of "data\temp.tif" as a tab
+        raise ValueError(f"{value!r} is not a path. {_BACKSLASH}")
+    return (info.context or {}).get("folder", Path()) / Path(value.strip().replace("\\", "/")).expanduser()
+
+
+def _locate_layers(value: Any, info: ValidationInfo) -> Path | dict[int, Path]:
+    if not isinstance(value, Mapping):
+        return _locate(value, info)
+    if not value or not all(re.fullmatch(r"[1-9][0-9]*", key) for key in value):
+        raise ValueError(
+            'give a path, or one for each year, as in {2015 = "a.tif", 2020 = "b.tif"}. '
+            "A name with a dot in it needs quotes."
+        )
+    return {int(year): _locate(value[year], info) for year in sorted(value, key=int)}
+
+
+File = Annotated[Path, PlainValidator(_locate)]
+Layers = Annotated[Path | dict[int, Path], PlainValidator(_locate_layers)]
+
+
+class CovariateFolder(Options):
+    """Covariates in R mbg's folder layout: the arguments of `load_covariates`."""
+
+    directory: File
+    covariates_table: File
+    year: Annotated[tuple[int, ...], BeforeValidator(lambda v: v if isinstance(v, list) else [v])] = ()
+    """For annual covariates; several for a space-time model."""
+    file_format: str = "tif"
+    check_previous_years: Annotated[int, Field(ge=0, le=1000)] = 10
+
+
+class Candidate(ModelSettings):
+    """A model in a config: the options of `ModelRunner`, and which of the config's covariates it uses."""
+
+    covariates: Names | None = None
+    """By default all."""
+
+    @property
+    def settings(self) -> ModelSettings:
+        """The options of `ModelRunner` alone."""
+        return ModelSettings.parse(
+            {key: getattr(self, key) for key in self.model_fields_set - {"covariates"}}
+        )
+
+
+class Output(Options):
+    """The files that `mbgpy run` writes beside its maps and tables."""
+
+    report: bool = True
+    saved_model: bool = True
+
+
+class Config(Options):
+    """A study: its files, its models, and what is wanted of them."""
+
+    title: str | None = None
+    input_data: File
+    polygons: File | None = None
+    polygon_id_field: str | None = None
+    template_raster: File | None = None
+    resolution: Positive | None = None
+    population_raster: Layers | None = None
+    admin_bounds: File | None = None
+    seed: Annotated[int, Field(ge=0)] | None = None
+    covariate_rasters: dict[str, Layers] = Field(default_factory=dict)
+    covariate_folder: CovariateFolder | None = None
+    aggregation_levels: dict[str, Names] = Field(default_factory=dict)
+    model: Candidate
+    models: dict[str, Candidate] = Field(default_factory=dict)
+    prediction: PredictionSettings = Field(default_factory=PredictionSettings)
+    output: Output = Field(default_factory=Output)
+
+    def choose(self, name: str | None) -> Candidate:
+        """The model of this name, or `[model]` without one."""
+        if name is not None and name not in self.models:
+            raise InputError(
+                f"The config has no [models.{name}]. Its models are: {', '.join(self.models) or 'none'}."
+            )
+        return self.model if name is None else self.models[name]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Fill `[model]` from the top of the file, and each `[models.NAME]` from `[model]`."""
+        if isinstance(field := table.get("polygon_id_field"), str):
+            table = {"aggregation_levels": {field: [field]}} | table
+        shared = {key: table[key] for key in ("seed", "aggregation_levels") if key in table}
+        model, models = _override(shared, table.get("model", {})), table.get("models", {})
+        if isinstance(models, dict) and isinstance(model, dict):
+            models = {name: _override(model, own) for name, own in models.items()}
+        return table | {"model": model, "models": models}
+
+    @field_validator("covariate_rasters", "aggregation_levels", mode="before")
+    @classmethod
+    def _refuse_strays(cls, table: Any) -> Any:
+        """A line added at the end of a file falls under the last heading, and would pass for a name."""
+        if isinstance(table, dict) and (strays := [key for key in table if key in _FILE_KEYS]):
+            raise ValueError(f"{strays[0]} belongs {_TOP}.")
+        return table
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.resolution is not None and (self.polygons is None or self.template_raster is not None):
+            raise ValueError("resolution needs polygons, and is given instead of template_raster.")
+        if not (self.polygons or self.template_raster or self.covariate_rasters or self.population_raster):
+            raise ValueError("Nothing defines the study area. Give polygons, or a template_raster.")
+        for model in (self.model, *self.models.values()):
+            if model.aggregation_levels and not (self.polygons and self.polygon_id_field):
+                raise ValueError("Estimates by area need both polygons and polygon_id_field.")
+            _check_level_names(model.aggregation_levels or {})
+        return self
+
+
+_TOP = "at the top of the file, above the first [heading]"
+_FILE_KEYS = {
+    "input_data",
+    "polygons",
+    "polygon_id_field",
+    "template_raster",
+    "population_raster",
+    "admin_bounds",
+    "seed",
+}
+
+
+def _override(base: dict[str, Any], own: Any) -> Any:
+    """An option that is set again replaces the inherited one whole."""
+    return base | own if isinstance(own, dict) else own
+
+
+def _check_level_names(levels: Mapping[str, Any]) -> None:
+    """Each level names a file, which must be its own on Windows and macOS too."""
+    taken = set(_OWN_TABLES)
+    for name in levels:
+        key = unicodedata.normalize("NFC", name).casefold()
+        if _NOT_A_FILE_NAME.search(key) or len(name.encode()) > 150:
+            raise ValueError(
+                f"The level {name!r} cannot name a file. Under [aggregation_levels], give it a short name "
+                'without any of < > : " / \\ | ? *.'
+            )
+        if key in taken:
+            raise ValueError(
+                f"The level {name!r} would share {name}.csv with another table. Under [aggregation_levels], "
+                "give it another name."
+            )
+        taken.add(key)
+
+
+def read_config(path: str | PathLike[str]) -> Config:
+    """Read and check a config. One `InputError` lists every fault in its keys and values.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from mbgpy.datasets.example import write_example
+    >>> list(read_config(write_example(tempfile.mkdtemp())).models)
+    ['spatial', 'covariates_only']
+    """
+    path = Path(path).expanduser().absolute()
+    try:
+        return Config.model_validate(_read_toml(path), context={"folder": path.parent})
+    except ValidationError as error:
+        # What each candidate inherits is wrong in all of them, and is said once.
+        faults: dict[tuple[Any, ...], str] = {}
+        for fault in error.errors():
+            place = fault["loc"]
+            own = place[{"model": 1, "models": 2}.get(str(place[0]), 0) :] if place else ()
+            faults.setdefault((own, fault["msg"]), _describe(fault))
+        raise InputError(f"Invalid settings in {path.name}:\n  " + "\n  ".join(faults.values())) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no config file {path}. `mbgpy example DIR` writes one to start from.")
+    decoded = None
+    if path.stat().st_size <= _LARGEST_CONFIG:
+        encodings = ["utf_8", "utf_16", "cp1252"]
+        decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1).best()
+    if decoded is None:
+        raise InputError(
+            f"{path.name} is not a config. Give a TOML text file, such as the example's run.toml."
+        )
+    lines = str(decoded).replace("\u00a0", " ").splitlines()
+    try:
+        return tomllib.loads("\n".join(lines) + "\n")
+    except RecursionError:
+        raise InputError(f"{path.name} is not a config: its brackets are nested too deeply.") from None
+    except ValueError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = "".join(lines[int(number[1]) - 1 :][:1]).strip()[:200] if number else ""
+        shown = line and f"\n  {line}\n{_advise(line)}"
+        raise InputError(f"{path.name} is not valid TOML: {error}.{shown}".rstrip()) from None
+
+
+def _advise(line: str) -> str:
+    for pattern, advice in (
+        (r"\\", _BACKSLASH),
+        ("[“”‘’]", 'Use straight quotes ("), not curly ones.'),
+        (r"=\s*(True|TRUE|False|FALSE)\b", "Write true and false in lower case."),
+        (r"=\s*\d+,\d", "Write numbers with a decimal point, and without separators."),
+        (r"=\s*(?!true|false)[^\W\d]", "Put text in quotes."),
+        (r"^[^=\"'#]*[^\x00-\x7f]", "Put a name with accents in quotes."),
+    ):
+        if re.search(pattern, line):
+            return advice
+    return ""
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    if fault["type"] != "extra_forbidden":
+        return Config._describe(fault)
+    *parents, key = map(str, fault["loc"])
+    here = ("model", *parents[2:]) if parents[:1] == ["models"] else tuple(parents)
+    # Of two options of one name, the one in this table is meant, or else the one nearest the top.
+    places = dict(sorted(_list_options(Config, ()), key=lambda item: (item[1] == here, -len(item[1]))))
+    message = f"{'.'.join([*parents, key])}: no such option here."
+    for name in difflib.get_close_matches(key.strip().lower().replace("-", "_"), places, n=1):
+        where = f"under [{'.'.join(places[name])}]" if places[name] else _TOP
+        message += f" Did you mean {name}?" * (name != key) + f" It belongs {where}." * (places[name] != here)
+    return message
+
+
+def _list_options(group: type[Options], place: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each option's name, and the table that it belongs in."""
+    for name, field in group.model_fields.items():
+        yield name, place
+        for kind in (field.annotation, *getattr(field.annotation, "__args__", ())):
+            if isinstance(kind, type) and issubclass(kind, Options) and name != "models":
+                yield from _list_options(kind, (*place, name))

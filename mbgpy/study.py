@@ -1,0 +1,156 @@
+"""A config's files, read into the data arguments of `ModelRunner`."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import geopandas as gpd
+
+from mbgpy.config import Candidate, Config, CovariateFolder
+from mbgpy.errors import InputError
+from mbgpy.grid.aggregation_table import build_aggregation_table
+from mbgpy.grid.covariate_folder import load_covariates
+from mbgpy.grid.id_raster import build_id_raster
+from mbgpy.inputs.data import Problem
+from mbgpy.inputs.findings import Findings
+from mbgpy.inputs.prepare import find_problems
+from mbgpy.io.polygons import list_some, read_polygons
+from mbgpy.model.families import get_family
+from mbgpy.runner import ModelRunner
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Yield a list that gains each distinct warning logged by this thread; other handlers still get them."""
+    messages: list[str] = []
+    thread = threading.get_ident()
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread and record.getMessage() not in messages:
+                messages.append(record.getMessage())
+
+    logging.getLogger("mbgpy").addHandler(handler := Collector(logging.WARNING))
+    try:
+        yield messages
+    finally:
+        logging.getLogger("mbgpy").removeHandler(handler)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """What a config's models share, as far as it could be read."""
+
+    config: Config
+    sources: dict[str, Any]
+    """The data arguments of `ModelRunner`."""
+    polygons: gpd.GeoDataFrame | None
+    problems: tuple[Problem, ...]
+    seed: int
+    """The config's, or else one drawn for all its models."""
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        """Build the grid and the aggregation table. A fault is recorded, so that it hides no other."""
+        findings = Findings()
+        with collect_warnings() as notes:
+            sources, polygons = _read_sources(config, findings)
+        for note in notes:
+            source, _, message = note.partition(": ")
+            findings.add("note", source if message else note, note)
+        seed = secrets.randbits(31) if config.seed is None else config.seed
+        return cls(config, sources, polygons, tuple(findings.problems), seed)
+
+    def runner(self, model: Candidate, **options: Any) -> ModelRunner:
+        """A runner that has not run. One `InputError` lists every error in its inputs."""
+        if any(problem.severity == "error" for problem in self.problems):
+            Findings(self.find_problems([model])).report()
+        settings = dict(model.settings) | options
+        return ModelRunner(**self._sources_of(model), **settings | {"seed": self._seed_of(model)})
+
+    def find_problems(self, models: Iterable[Candidate]) -> list[Problem]:
+        """Every error and note in these models' inputs, each once, with the errors first."""
+        findings = Findings(list(self.problems))
+        for model in models:
+            with findings.catching("link"):
+                get_family(model.family, model.link)
+            with findings.catching("covariates"):
+                settings, sources = model.settings, self._sources_of(model)
+                if "aggregation_table" not in sources:  # the reason is among the errors
+                    settings = settings.model_copy(update={"aggregation_levels": None})
+                for problem in find_problems(settings, **sources):
+                    if sources["id_raster"] is not None or problem.source != "id_raster":
+                        findings.problems.append(problem)
+        distinct = {problem.message.removeprefix(f"{problem.source}: "): None for problem in self.problems}
+        later = [problem for problem in findings.problems if problem.message not in distinct]
+        return sorted(dict.fromkeys([*self.problems, *later]), key=lambda problem: problem.severity)
+
+    def _seed_of(self, model: Candidate) -> int:
+        return self.seed if model.seed is None else model.seed
+
+    def _sources_of(self, model: Candidate) -> dict[str, Any]:
+        sources, rasters = dict(self.sources), self.sources["covariate_rasters"]
+        if model.covariates is not None:
+            if unknown := [name for name in model.covariates if name not in rasters]:
+                raise InputError(
+                    f"covariates names {list_some(unknown)}, but the config has: {list_some(rasters, 30)}."
+                )
+            sources["covariate_rasters"] = {name: rasters[name] for name in model.covariates}
+        if model.admin_bounds_id is not None and self.polygons is not None:
+            sources["admin_bounds"] = self.config.admin_bounds or self.config.polygons
+        return sources
+
+
+def _read_sources(config: Config, findings: Findings) -> tuple[dict[str, Any], gpd.GeoDataFrame | None]:
+    covariates: dict[str, Any] = dict(config.covariate_rasters)
+    sources: dict[str, Any] = {
+        "input_data": config.input_data,
+        "covariate_rasters": covariates,
+        "population_raster": config.population_raster,
+        "admin_bounds": config.admin_bounds,
+    }
+    sources["id_raster"] = template = _choose_template(config)
+    polygons = None
+    if config.polygons is not None:
+        with findings.catching(config.polygons.name):
+            polygons = read_polygons(config.polygons, "polygons", lambda note: None)  # said below
+            sources["id_raster"] = build_id_raster(config.polygons, template, resolution=config.resolution)
+            if config.polygon_id_field is not None:
+                sources["aggregation_table"] = build_aggregation_table(
+                    config.polygons, sources["id_raster"], config.polygon_id_field
+                )
+    if config.covariate_folder is not None and sources["id_raster"] is not None:
+        with findings.catching("covariate_folder"):
+            loaded = _read_folder(config.covariate_folder, sources["id_raster"])
+            if twice := [name for name in loaded if name in covariates]:
+                raise InputError(f"[covariate_rasters] has {list_some(twice)} too. Keep one of each.")
+            covariates |= loaded
+    return sources, polygons
+
+
+def _choose_template(config: Config) -> Path | None:
+    """The raster that gives the cells. One that is missing is an error anyway, so the next stands in."""
+    if config.template_raster is not None or config.resolution is not None:
+        return config.template_raster
+    rasters = [*config.covariate_rasters.values(), config.population_raster]
+    paths = [next(iter(each.values())) if isinstance(each, dict) else each for each in rasters if each]
+    return next((path for path in paths if path.exists()), paths[0] if paths else None)
+
+
+def _read_folder(folder: CovariateFolder, id_raster: Any) -> dict[str, Any]:
+    by_year = {
+        year: load_covariates(**dict(folder) | {"year": year}, id_raster=id_raster)
+        for year in folder.year or [None]
+    }
+    first, *others = by_year.values()
+    return {
+        name: raster
+        if all(raster.equals(other[name]) for other in others)
+        else {year: rasters[name] for year, rasters in by_year.items()}
+        for name, raster in first.items()
+    }
