@@ -16,6 +16,8 @@ from .grid.summaries import summarize_draws as summarize_draws
 from .io.collapse import collapse_to_clusters as collapse_to_clusters
 from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
+from .report.comparison import write_comparison_report as write_comparison_report
+from .report.run import write_report as write_report
 from .runner import ModelRunner as ModelRunner
 from .selection.covariates import select_covariates as select_covariates
 from .selection.vif import vif_covariate_select as vif_covariate_select

@@ -1,5 +1,6 @@
 """How an outcome is named, written and coloured, in the plots and in the report alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -53,14 +54,22 @@ class Measure:
         return cls("Value", decimals=_decimals(min(spread or typical, typical), 3))
 
     @property
+    def is_proportion(self) -> bool:
+        """Whether values are written in percent."""
+        return self.unit == "%"
+
+    @property
     def label(self) -> str:
         """The name with its unit."""
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
     def label_of_difference(self, name: str) -> str:
         """The label of a difference between two values, such as an interval's width."""
-        unit = "percentage points" if self.unit == "%" else self.unit
-        return f"{name} ({unit})" if unit else name
+        return f"{name} ({self._unit_of_difference})" if self.unit else name
+
+    @property
+    def _unit_of_difference(self) -> str:
+        return "percentage points" if self.is_proportion else self.unit
 
     def label_of_width(self, ui_width: float) -> str:
         """The label of an interval's width."""
@@ -74,7 +83,15 @@ class Measure:
 
     def write(self, value: float) -> str:
         """A value for a sentence."""
-        return self.number(value) + "%" * (self.unit == "%")
+        return self.number(value) + "%" * self.is_proportion
+
+    def write_estimate(self, row: Mapping[str, float]) -> str:
+        """A `mean` with its `lower` and `upper`, for a sentence."""
+        return f"{self.write(row['mean'])} ({self.write(row['lower'])} to {self.write(row['upper'])})"
+
+    def write_difference(self, value: float) -> str:
+        """A difference between two values, for a sentence."""
+        return f"{self.number(value)} {self._unit_of_difference}".rstrip()
 
     def tick(self, value: float, _position: int | None = None) -> str:
         """A round value for an axis."""
