@@ -35,4 +35,13 @@ def literal(text: object) -> str:
 
 def legend_above(ax: Axes) -> None:
     """A legend in one row above the axes, where it hides no data."""
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.2, borderpad=0)
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=4,
+        frameon=False,
+        fontsize="small",
+        borderpad=0,
+        columnspacing=1.2,
+        handletextpad=0.4,
+    )

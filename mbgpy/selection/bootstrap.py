@@ -222,10 +222,10 @@ def _resample(start: GLMFit, search: Search, alpha: float, rng: np.random.Genera
         for column in aliased
         if any(design.codings[name].is_factor for name in design.columns[column][0])
     ]
-    # A lost column that is not empty means a lost reference, against which the term's levels were measured.
-    shifted = {design.columns[column][0] for column in lost if span.matrix[column].any()}
+    # A lost column that is not empty means a lost reference: its term and margins now measure something else.
+    shifted = {design.columns[i][0] for i in lost if i in solution.basis.aliased and span.matrix[i].any()}
     if shifted:
-        sign[[term in shifted for term, _ in design.columns]] = 0
+        sign[[term in shifted or is_margin(term, shifted) for term, _ in design.columns]] = 0
     return _Resample(
         steps[-1].terms, sign, is_significant * sign != 0, bool(lost), bool(solution.diverging.any())
     )

@@ -35,7 +35,15 @@ class HasInputs(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CovariateScreen(Described):
-    """The covariates that passed the VIF and the bootstrap; from `select_covariates`."""
+    """The covariates that passed the VIF and the bootstrap; from `select_covariates`.
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), seed=1, verbose=False)
+    >>> select_covariates(runner, n_boot=5).table.index.tolist()
+    ['access', 'evi', 'temperature']
+    """
 
     columns: tuple[int, ...]
     """The positions of the kept columns among the covariates' names. A raster's classes go together."""
@@ -91,6 +99,13 @@ def select_covariates(
     Returns
     -------
     CovariateScreen
+
+    Examples
+    --------
+    >>> import mbgpy
+    >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), seed=1, verbose=False)
+    >>> select_covariates(runner, n_boot=20).table.columns.tolist()
+    ['vif', 'selected', 'significant', 'one_sign', 'keep']
     """
     if not (hasattr(runner, "inputs") and hasattr(runner, "settings")):
         raise InputError(f"Expected a ModelRunner, not {type(runner).__name__}. For a table, use fit_glm.")

@@ -76,7 +76,7 @@ class Design:
     """The model that the search starts from; the formula's other terms may be added."""
     columns: list[Column] = field(init=False, default_factory=list)
     _positions: dict[Column, int] = field(init=False, default_factory=dict)
-    _models: dict[Terms, np.ndarray] = field(init=False, default_factory=dict)
+    _blocks: dict[tuple[Term, tuple[str, ...]], list[int]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.columns.extend([INTERCEPT] if self.formula.intercept else [])
@@ -93,22 +93,24 @@ class Design:
 
     def select(self, terms: Terms) -> np.ndarray:
         """The columns of the model with these terms, as positions in `columns`."""
-        if terms not in self._models:
-            columns = [INTERCEPT] if self.formula.intercept else []
-            needs_constant = not self.formula.intercept
-            for position, term in enumerate(terms):
+        positions = [0] if self.formula.intercept else []
+        needs_constant = not self.formula.intercept
+        for place, term in enumerate(terms):
+            whole: tuple[str, ...] = ()
+            if len(term) > 1 or needs_constant:
                 factors = [name for name in term if self.codings[name].is_factor]
                 # R's rule: a factor loses its first level if an earlier term covers the rest of this one.
-                whole = [
-                    name
-                    for name in factors
-                    if len(term) > 1 and not any(map(set(_without(term, name)).issubset, terms[:position]))
-                ]
+                whole = tuple(
+                    name for name in factors if not _is_covered(_without(term, name), terms[:place])
+                )
                 if needs_constant and factors:
-                    whole, needs_constant = [*whole, factors[0]], False
-                columns.extend(self._term_columns(term, whole))
-            self._models[terms] = np.array([self._positions[column] for column in columns], int)
-        return self._models[terms]
+                    whole, needs_constant = (*whole, factors[0]), False
+            if (term, whole) not in self._blocks:
+                self._blocks[term, whole] = [
+                    self._positions[column] for column in self._term_columns(term, whole)
+                ]
+            positions += self._blocks[term, whole]
+        return np.array(positions, int)
 
     def name(self, position: int) -> str:
         """A column's name, such as "factor(race)2:age"."""
@@ -140,3 +142,7 @@ class Design:
 
 def _without(term: Term, name: str) -> Term:
     return tuple(other for other in term if other != name)
+
+
+def _is_covered(rest: Term, earlier: Terms) -> bool:
+    return not rest or rest in earlier or any(map(set(rest).issubset, earlier))

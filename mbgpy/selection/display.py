@@ -8,7 +8,7 @@ import pandas as pd
 
 def format_number(value: float) -> str:
     """Four significant digits, and at least two decimals for numbers the size of an AIC."""
-    return f"{value:.2f}" if 100 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:.2f}" if 100 < abs(value) < 1e12 else f"{value:.4g}"
 
 
 class Described(ABC):

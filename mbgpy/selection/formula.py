@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mbgpy.errors import InputError
 from mbgpy.limits import check_limit
-from mbgpy.selection.syntax import Node, parse
+from mbgpy.selection.syntax import Node, bounded_depth, parse
 
 Term = tuple[str, ...]
 """The labels of the variables that are multiplied, in order of their first appearance in the formula."""
@@ -96,6 +96,7 @@ class _Expansion:
         self.intercept = True
         self.dot = lambda: list[Term]()
 
+    @bounded_depth()
     def formula(self, response: Node, right: Node) -> Formula:
         expanded = by_degree(self.expand(right))
         offsets = {
@@ -103,7 +104,7 @@ class _Expansion:
         }
         terms = tuple(term for term in expanded if offsets.isdisjoint(term))
         check_limit("covariates", len(terms), "Give the formula fewer terms.")
-        if any(str(response) in term for term in terms):
+        if str(response) in {name for term in terms for name in term}:
             raise InputError(f"{response} is on both sides of the formula. Remove it from the right.")
         kept = tuple(term[0] for term in expanded if len(term) == 1 and term[0] in offsets)
         return Formula(response, terms, self.intercept, kept, self.variables)

@@ -57,7 +57,13 @@ def as_factor(x: Any, levels: tuple[Any, ...] | None = None) -> pd.Categorical:
     return pd.Categorical.from_codes(codes[factor.codes], order)
 
 
-def _relevel(x: Any, ref: Any) -> pd.Categorical:
+def _relevel(x: Any, ref: Any) -> transforms.Transform:
+    if level_name(ref) not in as_factor(x).categories:
+        raise ValueError(f"there is no level {level_name(ref)!r}")
+    return partial(_put_first, ref)
+
+
+def _put_first(ref: Any, x: Any) -> pd.Categorical:
     factor = as_factor(x)
     return as_factor(factor, (ref, *factor.categories))
 
@@ -137,14 +143,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "factor": as_factor,
     "as.factor": as_factor,
     "C": as_factor,
-    "relevel": _relevel,
     "cut": _cut,
     "ifelse": _ifelse,
     "as.numeric": _as_numeric,
     "as.Date": _as_date,
     "year": partial(_date_part, "year"),
     "month": partial(_date_part, "month"),
-    "yday": partial(_date_part, "dayofyear"),
+    "yday": partial(_date_part, "day_of_year"),
     "weekdays": _weekdays,
     "months": _months,
     "log": _on_numbers(lambda x, base=math.e: np.log(x) / np.log(base)),
@@ -155,6 +160,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pmax": _on_numbers(lambda *values: reduce(np.maximum, values)),
 }
 LEARNERS: dict[str, Callable[..., transforms.Transform]] = {
+    "relevel": _relevel,
     "scale": transforms.scale,
     "poly": transforms.poly,
     "ns": transforms.ns,
@@ -196,9 +202,10 @@ def evaluate(node: Node, columns: Mapping[str, Any], learnt: dict[Node, transfor
         with np.errstate(all="ignore"):  # the caller names the rows that are not finite
             if function not in LEARNERS.values():
                 return function(*values, **options)
-            x = as_number(values[0])
+            x = values[0] if function is _relevel else as_number(values[0])
             if node not in learnt:
-                learnt[node] = function(x[np.isfinite(x)], *values[1:], **options)
+                training = x if function is _relevel else x[np.isfinite(x)]
+                learnt[node] = function(training, *values[1:], **options)
             return learnt[node](x)
     except (TypeError, IndexError, OverflowError):
         raise InputError(f"Cannot compute {node}: {node.value} does not take those arguments.") from None

@@ -231,7 +231,7 @@ def fit_glm(
     expanded = read_formula(formula, [name for name in rows.column_names if name != weights])
     problem = Problem.build(expanded, expanded.terms, rows, likelihood, weights)
     fit = fit_terms(problem, expanded.terms)
-    for caution in (*_outcome_cautions(problem), *fit.cautions()):
+    for caution in (*_outcome_cautions(problem, fit.solution), *fit.cautions()):
         logger.warning("%s", caution)
     return fit
 
@@ -244,7 +244,7 @@ def fit_terms(problem: Problem, terms: Terms) -> GLMFit:
         )
 
 
-def _outcome_cautions(problem: Problem) -> Iterable[str]:
+def _outcome_cautions(problem: Problem, solution: Solution) -> Iterable[str]:
     outcome, response = problem.outcome, problem.design.formula.response
     is_fraction = np.abs(outcome.y - np.rint(outcome.y)) > 1e-3
     if outcome.family.is_discrete and is_fraction.any():
@@ -253,5 +253,18 @@ def _outcome_cautions(problem: Problem) -> Iterable[str]:
             f"The counts from {response} are not whole in {problem.rows.name(is_fraction)}. They are taken "
             f"as effective counts, so their scale decides the AIC and p-values.{remedy}"
         )
+    spare_rows = outcome.frequency.sum() - solution.n_parameters
+    can_overdisperse = outcome.family.name == "poisson" or (
+        outcome.family.name == "binomial" and outcome.size.max() > 1
+    )
+    if can_overdisperse and spare_rows >= 30 and not solution.diverging.any():
+        slope, _ = outcome.derivatives(solution.eta, 0)
+        pearson = np.sum(slope**2 / np.maximum(outcome.information(solution.eta, 0), 1e-100)) / spare_rows
+        if pearson > 2:
+            yield (
+                f"{response} varies {pearson:.1f} times as much as the {outcome.family.name} family allows, "
+                "so p-values are too small and AIC keeps too many terms. Consider the "
+                f"{'beta' if isinstance(outcome.family, Binomial) else 'negative'}_binomial family."
+            )
     if levels := problem.response_levels:
         yield f"The model is of the probability that {response} is {levels[1]!r}, not {levels[0]!r}."

@@ -55,7 +55,8 @@ class MonteCarloValidation(Described):
         failed = f" ({self.n_failed} more failed)" if self.n_failed else ""
         lines: list[str | pd.DataFrame] = [
             f"The model beats the null in {self.fraction_better:.0%} of {len(self.table)} splits{failed}.",
-            f"An intercept alone does so in {self.fraction_intercept:.0%}: chance is near 68%, not 50%.",
+            f"An intercept alone does so in {self.fraction_intercept:.0%}. That is the share to beat: for "
+            "pure noise it is about 68%, not 50%.",
         ]
         if self.is_optimistic:
             lines.append("The terms were selected on all the rows, which flatters them; reselect does not.")

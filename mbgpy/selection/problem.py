@@ -47,7 +47,7 @@ class Problem:
             if name not in CONSTANTS:
                 rows.require(name)  # even after a minus, where a misspelt name would remove nothing
         learnt: dict[Node, Transform] = {}
-        rows, values = _observations(formula, formula.terms, rows, weights, learnt)
+        rows, values = _observations(formula, formula.terms, rows, weights, learnt, rows)
         names = [name for term in formula.terms for name in term]
         if isinstance(family, Binomial) and isinstance(values[_RESPONSE], pd.Categorical):
             codings = {_RESPONSE: Coding.learn(str(formula.response), values[_RESPONSE], rows)}
@@ -72,7 +72,7 @@ class Problem:
     def covariates_at(self, rows: Rows, terms: Terms) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The complete ones of new rows, a model's columns there, and its offset."""
         formula = self.design.formula
-        rows, values = rows.evaluate(formula.used(terms), dict(self.learnt), "have no prediction")
+        rows, values = rows.evaluate(formula.used(terms), dict(self.learnt), self.rows, "have no prediction")
         matrix = _matrix(self.design, terms, self.design.select(terms), values, rows)
         return rows, matrix, _offset(formula, values, rows)
 
@@ -80,7 +80,7 @@ class Problem:
         self, rows: Rows, terms: Terms, weights: str | None
     ) -> tuple[Rows, np.ndarray, Outcome]:
         """The complete ones of new rows, a model's columns there, and their outcome."""
-        rows, values = _observations(self.design.formula, terms, rows, weights, dict(self.learnt))
+        rows, values = _observations(self.design.formula, terms, rows, weights, dict(self.learnt), self.rows)
         matrix = _matrix(self.design, terms, self.design.select(terms), values, rows)
         return rows, matrix, _outcome(self.design, self.outcome.family, values, rows)
 
@@ -104,11 +104,18 @@ def attach_weights(rows: Rows, weights: str | ArrayLike | None) -> tuple[Rows, s
 
 
 def _observations(
-    formula: Formula, terms: Terms, rows: Rows, weights: str | None, learnt: dict[Node, Transform]
+    formula: Formula,
+    terms: Terms,
+    rows: Rows,
+    weights: str | None,
+    learnt: dict[Node, Transform],
+    training: Rows,
 ) -> tuple[Rows, dict[str, Any]]:
     """The rows that are complete and carry information, with the values there."""
     nodes = {_RESPONSE: formula.response} | formula.used(terms)
-    rows, values = rows.evaluate(nodes | ({WEIGHTS: Node("name", weights)} if weights else {}), learnt)
+    rows, values = rows.evaluate(
+        nodes | ({WEIGHTS: Node("name", weights)} if weights else {}), learnt, training
+    )
     values[WEIGHTS] = _numbers(str(weights), values.get(WEIGHTS, np.ones(len(rows.positions))), rows)
     rows.refuse(values[WEIGHTS] < 0, f"the weights ({weights}) are negative", "Correct them.")
     is_empty = values[WEIGHTS] == 0

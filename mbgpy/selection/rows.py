@@ -93,15 +93,22 @@ class Rows:
         return numbers, np.isnan(numbers)
 
     def evaluate(
-        self, nodes: Mapping[str, Node], learnt: dict[Node, Transform], fate: str = "are left out"
+        self,
+        nodes: Mapping[str, Node],
+        learnt: dict[Node, Transform],
+        training: Self | None = None,
+        fate: str = "are left out",
     ) -> tuple[Self, dict[str, Any]]:
-        """The complete rows, and each expression's values there. As in R, transforms see every row."""
+        """The complete rows, and each expression's values there. As in R, transforms see every row.
+
+        A name such as T or pi is a column if the `training` table has one, and otherwise a constant.
+        """
         names = dict.fromkeys(name for node in nodes.values() for name in node.names())
         bare = {node.value for node in nodes.values() if node.kind == "name"}
         read = {
             name: self.column(name, is_bare=name in bare)
             for name in names
-            if name in self.origin.table.columns or name not in CONSTANTS
+            if name in (training or self).origin.table.columns or name not in CONSTANTS
         }
         rows = self._complete({name: missing[self.positions] for name, (_, missing) in read.items()}, fate)
         columns = {name: value for name, (value, _) in read.items()}

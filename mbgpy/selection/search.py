@@ -59,9 +59,10 @@ def _moves(search: Search, terms: Terms) -> dict[str, Terms]:
     """Each removal and then each addition that leaves no interaction without its margins."""
     moves = {}
     if search.backward:
-        for term in terms:
-            if term not in search.lower and not is_margin(term, terms):
-                moves[f"- {label(term)}"] = tuple(other for other in terms if other != term)
+        interactions = [term for term in terms if len(term) > 1]
+        for place, term in enumerate(terms):
+            if term not in search.lower and not is_margin(term, interactions):
+                moves[f"- {label(term)}"] = terms[:place] + terms[place + 1 :]
     absent = [term for term in search.upper if term not in terms]
     for term in absent:
         if len(term) == 1 or not any(is_margin(other, [term]) for other in absent):
@@ -91,7 +92,8 @@ def _best_move(
     for change in sorted(open_moves, key=lambda change: (bounds.get(change, -np.inf), order[change])):
         if bounds.get(change, -np.inf) > lowest + _TIE:
             break
-        solution = solve(basis(change), outcome, current.guess())
+        n_parameters = current.n_parameters + len(basis(change).kept) - len(current.basis.kept)
+        solution = solve(basis(change), outcome, current.guess(), needed=(k * n_parameters - lowest) / 2)
         if solution.criterion(k) < lowest + (_TIE if order[change] < earliest else -_TIE):
             best, lowest, earliest = (change, solution), solution.criterion(k), order[change]
     return best

@@ -16,7 +16,9 @@ from mbgpy.selection.basis import Basis, row_blocks
 from mbgpy.selection.outcome import Outcome
 
 _TOLERANCE = 1e-9  # the log-likelihood still to gain
+_SAFETY = 50  # how many times its forecast a fit might yet gain
 _MOST_STEPS = 200
+_LARGEST_LOG_MEAN = 75  # the families hold exp() finite from a little above this, and are then not exact
 _DRIFT = 0.01
 """Without separation the last step moves no eta this far; with it, every step moves some by about 1."""
 
@@ -61,13 +63,19 @@ class Solution:
         return -2 * self.log_likelihood + k * self.n_parameters
 
 
-def solve(basis: Basis, outcome: Outcome, guess: Guess | None = None) -> Solution:
-    """Fit the model that `basis` spans; a guess changes only the speed."""
+def solve(basis: Basis, outcome: Outcome, guess: Guess | None = None, needed: float = -np.inf) -> Solution:
+    """Fit the model that `basis` spans; a guess changes only the speed.
+
+    A fit that is nearly done, and clearly short of the `needed` log-likelihood, is returned unpolished.
+    """
     with np.errstate(all="ignore"):  # an overshoot is caught by its likelihood
         if guess is not None:
             with suppress(FitError):
-                return _maximise(basis, outcome, *guess)
-        return _maximise(basis, outcome, outcome.first_guess(), float(not outcome.family.is_discrete))
+                return _maximise(basis, outcome, *guess, needed)
+        # With huge counts, no dispersion at all can be a false summit, so the search comes from above.
+        return _maximise(
+            basis, outcome, outcome.first_guess(), 0.5 if outcome.family.dispersion_name else 0, needed
+        )
 
 
 def weighted_gram(z: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -104,7 +112,9 @@ class _Point:
         raise _no_convergence()
 
 
-def _maximise(basis: Basis, outcome: Outcome, guess: np.ndarray, dispersion: float) -> Solution:
+def _maximise(
+    basis: Basis, outcome: Outcome, guess: np.ndarray, dispersion: float, needed: float
+) -> Solution:
     z = basis.orthonormal()
     slope, curvature, covariance = _expand(z, outcome, guess, dispersion)
     position = covariance @ (z @ (curvature * (guess - outcome.offset) + slope))
@@ -120,7 +130,12 @@ def _maximise(basis: Basis, outcome: Outcome, guess: np.ndarray, dispersion: flo
         gradient = z @ slope
         step = covariance @ gradient
         shift = step @ z
-        if gain + step @ gradient / 2 < _TOLERANCE:
+        gain += step @ gradient / 2
+        if needed > -np.inf and _TOLERANCE < gain < 0.1:
+            hope = point.kernel + outcome.constant(dispersion) + _SAFETY * gain + 0.01
+            if hope < needed:
+                break
+        if gain < _TOLERANCE:
             is_still = outcome.family.link_name == "identity" or np.abs(shift).max() < _DRIFT
             drifting = 0 if is_still else drifting + 1
             if drifting in (0, 3):
@@ -129,6 +144,8 @@ def _maximise(basis: Basis, outcome: Outcome, guess: np.ndarray, dispersion: flo
     else:
         raise _no_convergence()
 
+    if len(z) and outcome.family.link_name == "log" and point.eta.max() > _LARGEST_LOG_MEAN:
+        raise _no_convergence()
     diverging = np.zeros(len(z))
     if drifting:
         pull = basis.inverse @ step * basis.lengths

@@ -51,6 +51,11 @@ class SplitValidation(Described):
         """Whether the predictions have the lower AIC."""
         return bool(self.aic_model < self.aic_null)
 
+    def summary(self) -> pd.DataFrame:
+        """One row: `n_rows`, `n_dropped`, `aic_model`, `aic_null` and `beats_null`."""
+        names = ("n_dropped", "aic_model", "aic_null", "beats_null")
+        return pd.DataFrame([{"n_rows": len(self.data)} | {name: getattr(self, name) for name in names}])
+
     def describe(self) -> list[str | pd.DataFrame]:
         """The two AICs and the verdict."""
         left_out = f" ({self.n_dropped:,} left out)" if self.n_dropped else ""

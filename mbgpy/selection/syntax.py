@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,6 +70,16 @@ def quote(name: str) -> str:
     return name if re.fullmatch(_NAME, name) else "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
 
 
+@contextmanager
+def bounded_depth() -> Iterator[None]:
+    """Refuse a formula whose tree is too deep to walk."""
+    try:
+        yield
+    except RecursionError:
+        raise InputError("The formula nests too deeply. Compute its parts as columns first.") from None
+
+
+@bounded_depth()
 def parse(text: str) -> Node:
     """The tree of an R expression.
 
@@ -86,12 +97,10 @@ def parse(text: str) -> Node:
 class _Reader:
     """A precedence-climbing parser."""
 
-    _DEEPEST = 50
-
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens = list(_TOKEN.finditer(text.rstrip()))
-        self.position = self.depth = 0
+        self.position = 0
 
     def peek(self, ahead: int = 0) -> str:
         """The next token as typed; empty at the end."""
@@ -117,15 +126,11 @@ class _Reader:
         )
 
     def expression(self, binding: int = 0) -> Node:
-        self.depth += 1
-        if self.depth > self._DEEPEST:
-            raise InputError(f"The formula nests more than {self._DEEPEST} levels deep. Simplify it.")
         left = self.operand()
         while (operator := self.peek()) not in ("!", "sign") and _BINDING.get(operator, 0) > binding:
             self.position += 1
             right = self.expression(_BINDING[operator] - (operator == "^"))  # ^ groups from the right
             left = Node("operator", operator, (left, right))
-        self.depth -= 1
         return left
 
     def operand(self) -> Node:
