@@ -43,7 +43,7 @@ class Cavity:
     @classmethod
     def certain(cls, eta: np.ndarray) -> Self:
         """No doubt at all, which makes the parabolas Taylor expansions."""
-        return cls(eta, np.zeros(len(eta)))
+        return cls(eta, np.zeros(eta.shape))
 
 
 def _noise(model: Model, values: Values) -> tuple[float, float]:
@@ -78,6 +78,16 @@ def fit_parabolas(model: Model, values: Values, cavity: Cavity) -> Parabolas:
     slope, curvature = shift / total / kept, (total - variance) / total**2 / kept
     height = integral.log_density - 0.5 * (np.log(kept) + slope**2 * doubt * kept)
     return Parabolas(cavity.mean, height, slope, curvature)
+
+
+def intercept_per_nugget(model: Model, values: Values, cavity: Cavity) -> float:
+    """How far the standardised intercept moves for each unit of the nugget's variance."""
+    nugget, _ = _noise(model, values)
+    # The expected outcome must stay as it is, and noise raises it by half the inverse link's curvature.
+    nodes, weights = np.array([-1, 0, 1]) * np.sqrt(3), np.array([1, 4, 1]) / 6
+    eta = cavity.mean + nodes[:, None] * np.sqrt(cavity.variance + nugget)
+    down, middle, up = (weights @ model.family.link.inverse(eta + step) @ model.survey.size for step in (-0.1, 0, 0.1))
+    return float(-(up - 2 * middle + down) / (0.1 * (up - down)) / model.fixed.spread[0, 0])
 
 
 def laplace_mode(geometry: Geometry, values: Values) -> Gaussian:
@@ -129,7 +139,7 @@ class Approximation:
             used, asked = gaussian.parabolas, fit_parabolas(model, values, cavity)
             eta, variance = gaussian.eta_mean, gaussian.eta_variance
             slopes, curvatures = asked.slope_at(eta) - used.slope_at(eta), asked.curvature - used.curvature
-            error = gaussian.squared_shift(slopes) + 0.5 * np.sum((curvatures * variance) ** 2)
+            error = np.sum(gaussian.from_rows(slopes) ** 2) + 0.5 * np.sum((curvatures * variance) ** 2)
             if error < tolerance:
                 # Each row's evidence is replaced by its likelihood's, which leaves a second-order error.
                 widening = 1 + curvatures * variance

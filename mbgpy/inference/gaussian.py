@@ -116,11 +116,7 @@ class Gaussian:
         """A square root of the fixed effects' covariance."""
         self.fixed_mean = self.fixed_root @ (moments[:, 0] @ self.fixed_root)
         self.latent_mean = solved[:, 0] - self._absorbed @ self.fixed_mean
-        self.eta_mean = self.linear_predictor(self.fixed_mean, self.latent_mean)
-
-    def linear_predictor(self, fixed: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        """The rows' linear predictor; for draws along the last axis, as draws × rows."""
-        return (self.geometry.design @ fixed + self.geometry.basis @ latent).T + self.geometry.offset
+        self.eta_mean = geometry.offset + design @ self.fixed_mean + geometry.basis @ self.latent_mean
 
     @cached_property
     def log_evidence(self) -> float:
@@ -136,12 +132,15 @@ class Gaussian:
         return self.factor.inverse_entries()
 
     @cached_property
+    def fixed_variance(self) -> np.ndarray:
+        """The part of `eta_variance` that comes of the fixed effects."""
+        spread = self._leftover @ self.fixed_root
+        return np.einsum("ij,ij->i", spread, spread)
+
+    @cached_property
     def eta_variance(self) -> np.ndarray:
         """The variance of each row's linear predictor."""
-        through_fixed = self._leftover @ self.fixed_root
-        return self.geometry.to_variances @ self._inverse_entries + np.einsum(
-            "ij,ij->i", *[through_fixed] * 2
-        )
+        return self.geometry.to_variances @ self._inverse_entries + self.fixed_variance
 
     def second_moments(self) -> np.ndarray:
         """Weights on the prior's entries whose sum is the expected quadratic form of the terms."""
@@ -151,16 +150,24 @@ class Gaussian:
             moments += part[geometry.rows] * part[geometry.columns]
         return moments * geometry.multiplicity
 
-    def squared_shift(self, slopes: np.ndarray) -> float:
-        """How far the mean would move, in squared sds, if the rows' slopes changed by this much."""
-        latent = self.factor.whiten(self.geometry.basis_transposed @ slopes)
-        fixed = slopes @ self._leftover @ self.fixed_root
-        return float(latent @ latent + fixed @ fixed)
+    @property
+    def size(self) -> int:
+        """The length of a *white* vector: the terms, then the fixed effects, all made standard normal."""
+        return self.geometry.size + len(self.fixed_mean)
 
-    def latent_given(self, fixed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A draw of the terms for each draw of the fixed effects, with draws along the last axis."""
-        latent = self.factor.colour(
-            rng.standard_normal((self.geometry.size, fixed.shape[1]), dtype=np.float32)
-        )
-        latent += self.latent_mean[:, None] - self._absorbed @ (fixed - self.fixed_mean[:, None])
-        return latent
+    def to_rows(self, white: np.ndarray) -> np.ndarray:
+        """How far white vectors, along the first axis, move the rows' linear predictor from its mean."""
+        latent, fixed = white[: self.geometry.size], white[self.geometry.size :]
+        return self.geometry.basis @ self.factor.colour(latent) + self._leftover @ (self.fixed_root @ fixed)
+
+    def from_rows(self, slopes: np.ndarray) -> np.ndarray:
+        """The transpose of `to_rows`: how far the mean would move, in sds, under these extra slopes."""
+        latent = self.factor.whiten(self.geometry.basis_transposed @ slopes)
+        return np.concatenate([latent, self.fixed_root.T @ (self._leftover.T @ slopes)])
+
+    def colour(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fixed effects and the terms that white vectors stand for, with draws along the last axis."""
+        shift = self.fixed_root @ white[self.geometry.size :]
+        latent = self.factor.colour(white[: self.geometry.size])
+        latent += self.latent_mean[:, None] - self._absorbed @ shift
+        return self.fixed_mean[:, None] + shift, latent

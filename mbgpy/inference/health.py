@@ -117,14 +117,19 @@ def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
 def _has_long_waves(field: Field, few: Posterior, surveyed: np.ndarray) -> bool:
     """Whether the white noise behind the field has block sums that are too large."""
     ranges, spde = few.hyperparameters[field.range.name], field.spde
+    if field.stretch or np.log(ranges).std() > 0.25:
+        return False
     kappa, values = kappa_of(ranges), few.fields[0].values[0].astype(float)
     noise = kappa**2 * spde.mass[:, None] * values + spde.stiffness() @ values
     noise /= np.sqrt(4 * np.pi) * kappa * few.hyperparameters[field.sd.name]
+    noise -= (
+        spde.mass[:, None] * noise[surveyed].sum(axis=0) / spde.mass[surveyed].sum()
+    )  # the intercept's part
     corners = np.floor(field.mesh.nodes[surveyed] / (1.5 * np.median(ranges))) @ [1, 1j]
     blocks, block = np.unique(corners, return_inverse=True)
     sums = np.array([np.bincount(block, draw) for draw in noise[surveyed].T])
     excess = np.mean(sums**2 / np.bincount(block, spde.mass[surveyed])) - 1
-    return not field.stretch and len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks)))
+    return len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks)))
 
 
 def _is_directional(draws: FieldDraws, surveyed: np.ndarray) -> bool:

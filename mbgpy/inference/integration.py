@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from mbgpy.inference.approximation import Approximation, Cavity
-from mbgpy.inference.gaussian import Parabolas
+from mbgpy.inference.gaussian import Gaussian, Parabolas
 from mbgpy.inference.search import evaluate_near
 
 _AXIS_STEP = 1.7  # posterior sds
@@ -21,11 +21,12 @@ _MOST_ROUNDS = 5
 _KERNEL_WIDTH = 1.8
 _CANDIDATES = 4000
 _TAIL_DEGREES = 6
+_SMALL_MODEL = 5000  # unknowns and rows
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """An evaluated setting of the hyperparameters, without its factor, which may be large."""
+    """An evaluated setting of the hyperparameters."""
 
     scores: np.ndarray
     log_density: float
@@ -33,19 +34,15 @@ class Point:
     cavity: Cavity
     fixed_mean: np.ndarray
     fixed_root: np.ndarray
+    gaussian: Gaussian | None
+    """Kept for a small model. A large one's factor is made again when it is drawn from."""
 
     @classmethod
     def of(cls, found: Approximation) -> Self:
         """Keep what is needed to make draws here later."""
         normal = found.gaussian
-        return cls(
-            found.scores,
-            found.log_density,
-            normal.parabolas,
-            found.cavity,
-            normal.fixed_mean,
-            normal.fixed_root,
-        )
+        kept = normal if normal.size + len(normal.eta_mean) < _SMALL_MODEL else None
+        return cls(found.scores, found.log_density, normal.parabolas, found.cavity, normal.fixed_mean, normal.fixed_root, kept)
 
 
 @dataclass(eq=False)

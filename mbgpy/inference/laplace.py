@@ -7,17 +7,23 @@ from typing import Self
 import numpy as np
 
 from mbgpy.errors import FitError
-from mbgpy.inference.approximation import Approximation, Cavity, NotSettled, laplace_mode
+from mbgpy.inference.approximation import Approximation, Cavity, NotSettled, intercept_per_nugget, laplace_mode
 from mbgpy.inference.gaussian import Gaussian, Geometry
-from mbgpy.inference.integration import ScorePosterior
+from mbgpy.inference.integration import Point, ScorePosterior
 from mbgpy.inference.posterior import Posterior
 from mbgpy.inference.search import climb, measure_curvature
 from mbgpy.inference.simplex import keep_weights_positive
+from mbgpy.inference.skew import correct_draws, count_paths
 from mbgpy.model.description import Model
 from mbgpy.parallel import random_stream, single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
+_REMEDY = (
+    "Look for outcomes or covariates that are far out of line, tighten the priors, switch off a term that "
+    "the data cannot inform, or try engine='pymc'."
+)
+_FEWEST_MOVED = 0.5
 _MOST_REFINEMENTS = 4
 _WELL_IDENTIFIED = 0.5  # the sd of the range's logarithm below which the mesh is sized by it
 
@@ -29,6 +35,8 @@ class LaplaceFit:
     geometry: Geometry
     scores: ScorePosterior
     seed: int
+    paths: int
+    """Hamiltonian paths from each draw."""
 
     @property
     def model(self) -> Model:
@@ -45,36 +53,53 @@ class LaplaceFit:
                     curvature = measure_curvature(mode, mode.gradient(), curvature)
                 scores = ScorePosterior.explore(mode, curvature, random_stream(seed, "hyperparameter points"))
         except (NotSettled, np.linalg.LinAlgError) as error:
-            raise FitError(
-                f"The fit failed: {error}. Look for outcomes or covariates that are far out of line, tighten "
-                "the priors, switch off a term that the data cannot inform, or try engine='pymc'."
-            ) from error
-        return cls(mode.gaussian.geometry, scores, seed)
+            raise FitError(f"The fit failed: {error}. {_REMEDY}") from error
+        return cls(mode.gaussian.geometry, scores, seed, count_paths(mode.gaussian))
 
     def draw(self, count: int) -> Posterior:
         """Joint draws: the hyperparameters, then the rest from the normal at the nearest evaluated point."""
         model, points, rng = self.model, self.scores.points, random_stream(self.seed, "posterior draws")
-        with single_threaded_blas():
+        with single_threaded_blas(), np.errstate(all="ignore"):
             scores, nearest = self.scores.sample(count, rng)
             means = np.array([point.fixed_mean for point in points])[nearest]
             roots = np.array([point.fixed_root for point in points])[nearest]
             fixed = means + np.matvec(roots, rng.standard_normal(means.shape))
             fixed = keep_weights_positive(model.fixed, fixed, means, roots, rng).T
-            latent = np.empty((count, self.geometry.size), np.float32)
+            latent, moved = np.empty((self.geometry.size, count), np.float32), np.ones(count, bool)
             for number in np.unique(nearest):
-                point, here = points[number], nearest == number
-                gaussian = Gaussian(
-                    self.geometry, self.geometry.prior(model.values(point.scores)), point.parabolas
+                here = np.flatnonzero(nearest == number)
+                fixed[:, here], latent[:, here], moved[here] = self._draw_at(
+                    points[number], fixed[:, here], rng
                 )
-                latent[here] = gaussian.latent_given(fixed[:, here], rng).T
+            if moved.mean() < _FEWEST_MOVED:
+                raise FitError(f"The posterior is too far from normal for the fast engine. {_REMEDY}")
             values = {
                 each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
             }
+            if model.nugget:
+                # Each draw has its own nugget, but was made at its point's. A wider one needs a lower intercept.
+                at_points = np.array([model.values(point.scores)[model.nugget.name] for point in points])
+                rates = np.array([intercept_per_nugget(model, model.values(p.scores), p.cavity) for p in points])
+                fixed[0] += rates[nearest] * (values[model.nugget.name] ** 2 - at_points[nearest] ** 2)
             diagnostics = {
                 "hyperparameter_points": len(points),
                 "interpolation_error": self.scores.prediction_error,
+                "hamiltonian_paths": self.paths,
             }
-            return Posterior.of(model, fixed, np.ascontiguousarray(latent.T), values, diagnostics)
+            return Posterior.of(model, fixed, latent, values, diagnostics)
+
+    def _draw_at(self, point: Point, fixed: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Complete these draws of the fixed effects with the terms, and say which the correction moved."""
+        values, count = self.model.values(point.scores), fixed.shape[1]
+        gaussian = point.gaussian or Gaussian(self.geometry, self.geometry.prior(values), point.parabolas)
+        white_fixed = np.linalg.solve(point.fixed_root, fixed - point.fixed_mean[:, None])
+        white, moved = (
+            np.vstack([rng.standard_normal((self.geometry.size, count)), white_fixed]),
+            np.ones(count, bool),
+        )
+        if self.paths:
+            white, moved = correct_draws(gaussian, values, white, self.paths, rng)
+        return *gaussian.colour(white), moved
 
 
 def find_mode(model: Model) -> tuple[Approximation, np.ndarray]:

@@ -11,7 +11,7 @@ from mbgpy.settings import ModelSettings
 
 EDGES_PER_RANGE = 5
 _MOST_EDGES_PER_RANGE = 20
-_UNRESOLVED_SHARE = 0.15  # of the posterior variance, which is what the mesh may add to the error
+_UNRESOLVED_SHARE = 0.11  # of the posterior variance, which is what the mesh may add to the error
 _FIRST_NODES = (250, 1000)
 _LONG_FIELD_NODES = 200
 _MOST_NODES = 60_000
