@@ -1,9 +1,13 @@
 from .agreement import plot_agreement as plot_agreement
+from .estimates import plot_intervals as plot_intervals
+from .estimates import plot_trends as plot_trends
 from .maps import plot_districts as plot_districts
 from .maps import plot_mean as plot_mean
 from .maps import plot_raster as plot_raster
 from .maps import plot_survey as plot_survey
 from .maps import plot_uncertainty as plot_uncertainty
+from .model import plot_mesh as plot_mesh
+from .model import plot_priors as plot_priors
 from .selection import plot_monte_carlo as plot_monte_carlo
 from .selection import plot_selection_frequencies as plot_selection_frequencies
 from .selection import plot_split_validation as plot_split_validation
