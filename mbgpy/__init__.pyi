@@ -18,7 +18,9 @@ from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
 from .report.comparison import write_comparison_report as write_comparison_report
 from .report.run import write_report as write_report
+from .prediction.questions import Questions as Questions
 from .runner import ModelRunner as ModelRunner
+from .runner.loading import load as load
 from .selection.covariates import select_covariates as select_covariates
 from .selection.vif import vif_covariate_select as vif_covariate_select
 from .stacking.submodels import run_regression_submodels as run_regression_submodels

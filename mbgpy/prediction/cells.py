@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from mbgpy.grid.summaries import summarize
-from mbgpy.parallel import map_threads
+from mbgpy.prediction.full_draws import collect_draws
 from mbgpy.prediction.surface import Block, Surface
 
 
@@ -38,15 +38,8 @@ class GridCellPredictions:
 
     @cached_property
     def cell_draws(self) -> np.ndarray:
-        """Valid cells (row by row, and year after year) × draws."""
-        surface = self.surface
-        draws, blocks = (
-            np.empty((*self.summaries.shape[1:], surface.posterior.n_draws), np.float32),
-            surface.blocks(),
-        )
-        for values, block in zip(map_threads(surface.draws, blocks, surface.n_jobs), blocks, strict=True):
-            draws[block.layer, block.cells] = values
-        return draws.reshape(-1, draws.shape[-1])
+        """Valid cells (row by row, and year after year) × draws; refused if they would not fit in memory."""
+        return collect_draws(self.surface)
 
     @property
     def parameter_draws(self) -> pd.DataFrame:

@@ -1,12 +1,15 @@
 """Polygons' draws: each draw's cells, weighted by their people and by their share inside the polygon."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mbgpy.grid.aggregation_table import share_matrix
 from mbgpy.grid.summaries import summarize
 from mbgpy.inputs.data import Aggregation
 from mbgpy.prediction.surface import Block, Surface
@@ -41,52 +44,91 @@ class AggregatedPredictions:
 class PolygonSums:
     """Reduces draws to `AggregatedPredictions` at every level."""
 
-    def __init__(self, surface: Surface, aggregation: Aggregation) -> None:
-        self.inputs, self.aggregation = surface.inputs, aggregation
-        n_cells, levels = self.inputs.grid.n_cells, aggregation.levels
-        self.fractions = sparse.vstack(
-            [aggregation.fractions(level, n_cells) for level in levels], format="csc"
-        )
-        shape = (len(self.inputs.mapped_periods), self.fractions.shape[0])
-        self.sums, self.weights = np.zeros((*shape, surface.posterior.n_draws)), np.zeros(shape)
+    reads_parts = True
 
-    def _people(self, period: int) -> np.ndarray:
-        population = self.inputs.population
-        if population is None:
-            return np.broadcast_to(1.0, self.inputs.grid.n_cells)
-        return population[period if len(population) > 1 else 0]
+    def __init__(self, surface: Surface, aggregation: Aggregation) -> None:
+        self.surface, self.aggregation = surface, aggregation
+        column, self.cell_of_column = _number_rows(surface, aggregation)
+        sizes = np.array([len(level.units) for level in aggregation.levels.values()])
+        self.fractions = sparse.vstack(
+            [
+                share_matrix(aggregation.fraction, level.of_piece, column, (size, len(self.cell_of_column)))
+                for level, size in zip(aggregation.levels.values(), sizes, strict=True)
+            ],
+            format="csc",
+        )
+        # Totals run by level, year and unit, so that each level's draws are one slice of them.
+        n_layers, before = len(surface.inputs.mapped_periods), np.repeat(np.cumsum(sizes) - sizes, sizes)
+        first_year = np.arange(sizes.sum()) + (n_layers - 1) * before
+        self.row = first_year + np.arange(n_layers)[:, None] * np.repeat(sizes, sizes)
+        self.sums, self.weights = (
+            np.zeros((self.row.size, surface.posterior.n_draws)),
+            np.zeros(self.row.size),
+        )
+
+    def afresh(self) -> Self:
+        """Empty totals of the same pieces."""
+        other = copy.copy(self)
+        other.sums, other.weights = np.zeros_like(self.sums), np.zeros_like(self.weights)
+        return other
 
     def measure(self, block: Block, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The units that the block touches, their weighted sums and their weights."""
-        starts = self.fractions.indptr[block.cells.start : block.cells.stop + 1]
-        pieces, cell = slice(starts[0], starts[-1]), np.repeat(np.arange(len(draws)), np.diff(starts))
-        weights = self.fractions.data[pieces] * self._people(block.period)[block.cells][cell]
-        predicted = ~np.isnan(draws[cell, 0])
-        units, row = np.unique(self.fractions.indices[pieces][predicted], return_inverse=True)
-        weights = weights[predicted].astype(np.float32)
-        matrix = sparse.coo_array((weights, (row, cell[predicted])), (len(units), len(draws))).tocsr()
-        return units, matrix @ draws, np.bincount(row, weights)
+        raking, first = self.surface.raking, block.cells.start
+        first += 0 if raking is None else raking.split_starts[first]
+        starts = self.fractions.indptr[first : first + len(draws) + 1]
+        people = self.surface.people(block.period)[self.cell_of_column[first : first + len(draws)]]
+        pieces, counts = slice(starts[0], starts[-1]), np.diff(starts)
+        weights = self.fractions.data[pieces] * np.repeat(np.where(np.isnan(draws[:, 0]), 0, people), counts)
+        weights = weights.astype(np.float32)
+        kept = weights > 0
+        units, unit = np.unique(self.fractions.indices[pieces][kept], return_inverse=True)
+        starts = np.append(0, np.cumsum(kept))[starts - starts[0]]
+        matrix = sparse.csc_array((weights[kept], unit, starts), (len(units), len(draws)))
+        return units, matrix @ draws, np.bincount(unit, matrix.data)
 
     def gather(self, block: Block, measured: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
         """Add them to the totals."""
         units, sums, weights = measured
-        self.sums[block.layer, units] += sums
-        self.weights[block.layer, units] += weights
+        rows = self.row[block.layer, units]
+        self.sums[rows] += sums
+        self.weights[rows] += weights
 
     def results(self, ui_width: float) -> dict[str, AggregatedPredictions]:
         """Each level's estimates, once every block is in."""
-        years, results, first = self.inputs.mapped_years, {}, 0
-        people = np.array([self.fractions @ self._people(period) for period in self.inputs.mapped_periods])
-        if self.inputs.population is None:
-            people[:] = np.nan
+        inputs, results, first = self.surface.inputs, {}, 0
+        self.sums /= np.where(self.weights > 0, self.weights, np.nan)[:, None]
+        self.weights[self.weights > 0] = 1
+        people = np.full(self.row.size, np.nan)
+        if inputs.population is not None:
+            for rows, period in zip(self.row, inputs.mapped_periods, strict=True):
+                people[rows] = self.fractions @ self.surface.people(period)[self.cell_of_column]
         for name, level in self.aggregation.levels.items():
-            rows = slice(first, first := first + len(level.units))
-            weights = np.where(self.weights[:, rows] > 0, self.weights[:, rows], np.nan)
-            values = self.sums[:, rows] / weights[..., None]
-            units = level.units
-            if years is not None:
-                units = pd.concat([units.assign(year=year) for year in years], ignore_index=True)
-            results[name] = AggregatedPredictions(
-                units, values.reshape(len(units), -1), people[:, rows].ravel(), ui_width
-            )
+            units = by_year(level.units, inputs.mapped_years)
+            rows = slice(first, first := first + len(units))
+            results[name] = AggregatedPredictions(units, self.sums[rows], people[rows], ui_width)
         return results
+
+
+def by_year(units: pd.DataFrame, years: tuple[int, ...] | None) -> pd.DataFrame:
+    """The rows once for each year, if there are years."""
+    if years is None:
+        return units
+    return pd.concat([units.assign(year=year) for year in years], ignore_index=True)
+
+
+def _number_rows(surface: Surface, aggregation: Aggregation) -> tuple[np.ndarray, np.ndarray]:
+    """With a year's `Surface.rows` laid end to end: the row that each piece reads, and each row's cell."""
+    cells, raking = np.arange(surface.inputs.grid.n_cells), surface.raking
+    if raking is None:
+        return aggregation.cell, cells
+    block_start = cells - cells % surface.block_cells
+    block_stop = np.minimum(block_start + surface.block_cells, len(cells))
+    split_cell = np.repeat(cells, np.diff(raking.split_starts))
+    of_cell = cells + raking.split_starts[block_start]
+    of_part = block_stop[split_cell] + np.arange(len(split_cell))
+    cell_of_row = np.empty(len(cells) + len(split_cell), np.int64)
+    cell_of_row[of_cell], cell_of_row[of_part] = cells, split_cell
+    row, part = of_cell[aggregation.cell], raking.split_parts(aggregation)
+    row[part >= 0] = of_part[part[part >= 0]]
+    return row, cell_of_row

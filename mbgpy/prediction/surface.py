@@ -1,6 +1,6 @@
 """Cell draws as a function of a block of cells: computed when wanted, reduced, and dropped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ from mbgpy.inference.posterior import Posterior
 from mbgpy.inputs.data import Covariates, Inputs
 from mbgpy.model.terms import Places
 from mbgpy.parallel import map_threads, random_stream
+from mbgpy.prediction.raked import Raking
 from mbgpy.progress import track
 
 _VALUES_IN_A_BLOCK = 500_000  # 2 MB of float32: near the cache, yet worth a block's Python overhead
@@ -30,9 +31,15 @@ class Block:
     period: int
     cells: slice
 
+    def __len__(self) -> int:
+        return self.cells.stop - self.cells.start
+
 
 class Reducer(Protocol):
-    """Something that is worked out from every block's draws."""
+    """Something that is worked out from every block's draws.
+
+    One whose `reads_parts` is true is given `Surface.rows` instead of the cells' draws alone.
+    """
 
     def measure(self, block: Block, draws: np.ndarray) -> Any:
         """Reduce one block, on any thread, leaving `draws` as they are."""
@@ -51,18 +58,39 @@ class Surface:
     seed: int
     with_nugget: bool
     n_jobs: int = -1
+    raking: Raking | None = None
+
+    @property
+    def block_cells(self) -> int:
+        """The number of cells in every block but a year's last."""
+        return max(_VALUES_IN_A_BLOCK // self.posterior.n_draws, 1)
 
     def blocks(self) -> list[Block]:
         """Every block, by year and then by cell."""
-        n_cells, step = self.inputs.grid.n_cells, max(_VALUES_IN_A_BLOCK // self.posterior.n_draws, 1)
+        n_cells, step = self.inputs.grid.n_cells, self.block_cells
         return [
             Block(layer, period, slice(first, min(first + step, n_cells)))
             for layer, period in enumerate(self.inputs.mapped_periods)
             for first in range(0, n_cells, step)
         ]
 
+    def blocks_by_place(self, layers: Collection[int]) -> list[Block]:
+        """These mapped years' blocks by cell and then by year, so that a place's years come together."""
+        return sorted((each for each in self.blocks() if each.layer in layers), key=lambda b: b.cells.start)
+
+    def people(self, period: int) -> np.ndarray:
+        """Each cell's population, or ones if there is no population raster."""
+        population = self.inputs.population
+        if population is None:
+            return np.broadcast_to(1.0, self.inputs.grid.n_cells)
+        return population[period if len(population) > 1 else 0]
+
+    def is_predicted(self, period: int) -> np.ndarray:
+        """Whether each cell has a prediction."""
+        return self.features.is_complete(self.inputs.grid.n_cells, period)
+
     def link_draws(self, block: Block) -> np.ndarray:
-        """The linear predictor, as cells × draws in float32; NaN where a covariate is missing."""
+        """The linear predictor before any raking, as cells × draws in float32; NaN where a covariate is."""
         cell = np.arange(block.cells.start, block.cells.stop)
         places = cell_places(self.inputs, self.posterior, cell, np.full(len(cell), block.period))
         eta = self.posterior.linear_predictor(places, self.features.at(cell, block.period), np.float32)
@@ -72,18 +100,33 @@ class Surface:
             eta += np.multiply(noise, self.posterior.nugget_sd.astype(np.float32), out=noise)
         return eta
 
+    def outcome(self, eta: np.ndarray, cell: np.ndarray, layer: int) -> np.ndarray:
+        """The mean outcome of linear predictors in these cells; if raked, split cells' parts follow."""
+        link = self.posterior.family.link
+        return link.inverse(eta) if self.raking is None else self.raking.apply(eta, cell, layer, link)
+
+    def rows(self, block: Block) -> np.ndarray:
+        """`draws`, followed if the surface is raked by a row for each part of the block's split cells."""
+        return self.outcome(self.link_draws(block), np.r_[block.cells], block.layer)
+
     def draws(self, block: Block) -> np.ndarray:
         """The mean outcome, as cells × draws in float32."""
-        return self.posterior.family.link.inverse(self.link_draws(block))
+        return self.rows(block)[: len(block)]
 
-    def stream(self, reducers: Sequence[Reducer], verbose: bool = False) -> None:
-        """One pass over every block, shared by all the reducers."""
+    def stream(
+        self, reducers: Sequence[Reducer], verbose: bool = False, blocks: Sequence[Block] | None = None
+    ) -> None:
+        """One pass over every block, or over these, shared by all the reducers."""
+        reads_parts = [getattr(reducer, "reads_parts", False) for reducer in reducers]
 
         def measure(block: Block) -> list[Any]:
-            draws = self.draws(block)
-            return [reducer.measure(block, draws) for reducer in reducers]
+            rows = self.rows(block)
+            return [
+                reducer.measure(block, rows if parts else rows[: len(block)])
+                for reducer, parts in zip(reducers, reads_parts, strict=True)
+            ]
 
-        blocks = self.blocks()
+        blocks = self.blocks() if blocks is None else blocks
         results = track(map_threads(measure, blocks, self.n_jobs), len(blocks), "Predicting", verbose)
         for measured, block in zip(results, blocks, strict=True):
             for reducer, each in zip(reducers, measured, strict=True):

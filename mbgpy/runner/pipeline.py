@@ -2,7 +2,9 @@
 
 import logging
 import secrets
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import pandas as pd
 import xarray as xr
@@ -11,11 +13,13 @@ from mbgpy.errors import InputError
 from mbgpy.fitting import TREND, Fit, Predictors, fit_model, learn_predictors
 from mbgpy.inference.health import Health, check_health, require_finite
 from mbgpy.inference.posterior import Posterior
+from mbgpy.inputs.areas import prepare_aggregation
 from mbgpy.inputs.data import Covariates, Inputs
 from mbgpy.model.description import Model, build_model
 from mbgpy.model.families import get_family
-from mbgpy.prediction.cells import CellSummaries, GridCellPredictions
-from mbgpy.prediction.polygons import AggregatedPredictions, PolygonSums
+from mbgpy.prediction.cells import GridCellPredictions
+from mbgpy.prediction.polygons import AggregatedPredictions
+from mbgpy.prediction.predictions import aggregate_again, predict
 from mbgpy.prediction.surface import Surface
 from mbgpy.progress import stage
 from mbgpy.settings import ModelSettings, PredictionSettings
@@ -85,12 +89,43 @@ class Pipeline:
             )
             self._predict(surface, asked.ui_width)
 
-    def aggregate_predictions(self) -> None:
-        """Fill `aggregated_predictions`, which has a summary and draws for each level."""
-        if self.inputs.aggregation is None:
-            raise InputError("Aggregation needs aggregation_table and aggregation_levels.")
+    def aggregate_predictions(
+        self,
+        aggregation_table: Any = None,
+        aggregation_levels: Mapping[str, str | Sequence[str]] | None = None,
+    ) -> None:
+        """Fill `aggregated_predictions`, which has a summary and draws for each level.
+
+        Parameters
+        ----------
+        aggregation_table
+            Other polygons, from `build_aggregation_table` on this runner's `id_raster`. They replace the
+            runner's own, and get the same draws with no refit.
+        aggregation_levels
+            Their levels. By default the same as before.
+        """
+        if aggregation_table is None and (aggregation_levels or self.inputs.aggregation is None):
+            raise InputError("Aggregation needs both aggregation_table and aggregation_levels.")
+        if aggregation_table is not None:
+            named = {"aggregation_levels": aggregation_levels or self.settings.aggregation_levels}
+            if not (levels := ModelSettings.parse(named).aggregation_levels):
+                raise InputError("Give aggregation_levels too, such as {'district': ['district_code']}.")
+            inputs = replace(
+                self.inputs,
+                aggregation=prepare_aggregation(aggregation_table, levels, self.inputs.grid),
+                checksums=tuple(each for each in self.inputs.checksums if each[0] != "aggregation_table"),
+            )
+            if self.grid_cell_predictions is not None:
+                again = aggregate_again(self.grid_cell_predictions, inputs, self.settings.verbose)
+                self.grid_cell_predictions, self.aggregated_predictions = again.cells, again.levels
+            self.inputs, self.settings = (
+                inputs,
+                self.settings.model_copy(update={"aggregation_levels": levels}),
+            )
         if self.grid_cell_predictions is None:
-            self.generate_predictions()
+            self.generate_predictions(
+                self.posterior.n_draws if self.posterior else PredictionSettings().n_samples
+            )
 
     def run_mbg_pipeline(self, n_samples: int = 1000, ui_width: float = 0.95) -> None:
         """Prepare the covariates, fit the model, predict each cell, and aggregate if there are polygons.
@@ -169,11 +204,10 @@ class Pipeline:
         return self.posterior
 
     def _predict(self, surface: Surface, ui_width: float) -> None:
-        cells, aggregation = CellSummaries(surface, ui_width), self.inputs.aggregation
-        polygons = [PolygonSums(surface, aggregation)] if aggregation else []
-        surface.stream([cells, *polygons], self.settings.verbose)
-        self.grid_cell_predictions = cells.result
-        self.aggregated_predictions = polygons[0].results(ui_width) if polygons else {}
+        if surface.raking is None and self.grid_cell_predictions is not None:  # a raked runner stays raked
+            surface = replace(surface, raking=self.grid_cell_predictions.surface.raking)
+        predictions = predict(surface, ui_width, self.settings.verbose)
+        self.grid_cell_predictions, self.aggregated_predictions = predictions.cells, predictions.levels
 
     def _fitted(self) -> Posterior:
         if self.posterior is None:

@@ -1,0 +1,169 @@
+"""Several questions answered together, with one shared pass over the cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import xarray as xr
+
+from mbgpy.prediction.change import CellChange, find_layers, level_change
+from mbgpy.prediction.counts import cell_counts, level_counts, tabulate_counts, total_counts
+from mbgpy.prediction.direct import direct_estimates
+from mbgpy.prediction.exceedance import CellExceedance, level_exceedance
+from mbgpy.prediction.points import predict_points
+from mbgpy.prediction.predictions import Predictions, polygons_of
+from mbgpy.prediction.questions import Questions
+from mbgpy.prediction.raking import rake
+from mbgpy.prediction.ranks import compare_units, rank_units
+from mbgpy.settings import ModelSettings
+
+type _Answers = Iterator[tuple[str, str, xr.DataArray | pd.DataFrame]]
+
+_PARTS = {"mean": "mean", "lower": "lower bound", "upper": "upper bound"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnswerSet:
+    """Named rasters and tables, each of which can be written to a file of its name."""
+
+    rasters: dict[str, xr.DataArray]
+    tables: dict[str, pd.DataFrame]
+    titles: dict[str, str]
+    """What each raster and table shows, in plain words."""
+    notes: tuple[str, ...]
+    """What the answers leave out or assume."""
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {kind}[{name!r}]: {self.titles[name]}"
+            for kind in ("rasters", "tables")
+            for name in getattr(self, kind)
+        ]
+        return "\n".join(["AnswerSet", *lines, *(f"Note: {note}" for note in self.notes)])
+
+
+def answer(predictions: Predictions, asked: Questions, settings: ModelSettings) -> AnswerSet:
+    """Answer every question. Tables come first, so that a bad question is refused before the pass."""
+    notes: list[str] = []
+    say = predictions.note
+
+    def note(message: str) -> None:
+        if message not in notes:
+            notes.append(message)
+            say(message)
+
+    predictions = replace(predictions, note=note)
+    levels = list(predictions.levels if asked.levels is None else asked.levels)
+    for level in [*levels, *asked.pairwise]:
+        polygons_of(predictions.inputs, level)
+    if asked.ranks or asked.direct:
+        polygons_of(predictions.inputs)
+    for years in asked.change:
+        find_layers(predictions, years, asked.relative_change)
+    found: list[tuple[str, str, xr.DataArray | pd.DataFrame]] = []
+    if asked.rake is not None:
+        predictions, table = rake(predictions, asked.rake.targets, None, asked.rake.level, settings.verbose)
+        found += [("raking", f"Raking to the targets, by {asked.rake.level}", table)]
+        found += _raked_estimates(predictions, asked, levels)
+    if (raking := predictions.surface.raking) is not None:
+        notes.append(f"Every answer is from the model raked to the targets by {raking.level}.")
+    for level in levels:
+        found += _level_answers(predictions, asked, level)
+    found += _other_tables(predictions, asked, settings)
+    if asked.cells:
+        found += _cell_answers(predictions, asked, levels, settings.verbose)
+    return AnswerSet(
+        {name: each for name, _, each in found if isinstance(each, xr.DataArray)},
+        {name: each for name, _, each in found if isinstance(each, pd.DataFrame)},
+        {name: title for name, title, _ in found},
+        tuple(notes),
+    )
+
+
+def _raked_estimates(predictions: Predictions, asked: Questions, levels: list[str]) -> _Answers:
+    for level in levels:
+        yield f"{level}_raked", f"Raked estimates, by {level}", predictions.level(level).summary
+    for part, words in _PARTS.items() if asked.cells else ():
+        yield f"raked_{part}", f"Raked estimate: {words}", getattr(predictions.cells, f"cell_pred_{part}")
+
+
+def _level_answers(predictions: Predictions, asked: Questions, level: str) -> _Answers:
+    if asked.thresholds:
+        table = level_exceedance(predictions, level, asked.thresholds, asked.direction, asked.confidence)
+        yield (
+            f"{level}_exceedance",
+            f"Probability of lying {asked.direction} the threshold, by {level}",
+            table,
+        )
+    if asked.counts:
+        yield (
+            f"{level}_counts",
+            f"Number affected, by {level}",
+            tabulate_counts(*level_counts(predictions, level)),
+        )
+    if asked.ranks:
+        title = f"Ranks by {level}, where 1 has the {asked.ranks.worst_is} {asked.ranks.by}"
+        yield f"{level}_ranks", title, rank_units(predictions, level, asked.ranks)
+    if asked.direct:
+        direct = asked.direct
+        if level != next(iter(asked.levels or predictions.levels)):  # a column names one level's units
+            direct = direct.model_copy(update={"unit_field": None})
+        title = f"The survey's own estimates beside the model's, by {level}"
+        yield f"{level}_direct", title, direct_estimates(predictions, level, direct)
+    if asked.change:
+        tables = [level_change(predictions, level, years, asked.relative_change) for years in asked.change]
+        yield f"{level}_change", f"{_change_words(asked)}, by {level}", pd.concat(tables, ignore_index=True)
+
+
+def _other_tables(predictions: Predictions, asked: Questions, settings: ModelSettings) -> _Answers:
+    if asked.counts and (predictions.levels or not asked.cells):
+        yield "total_counts", "Number affected in all", tabulate_counts(*total_counts(predictions))
+    for level in asked.pairwise:
+        title = f"Probability that the row's {level} exceeds the column's"
+        yield (
+            f"{level}_pairwise",
+            title,
+            compare_units(predictions, level, None).rename(columns=str).reset_index(),
+        )
+    if asked.points:
+        yield "points", "Estimates at the given places", predict_points(predictions, asked.points, settings)
+
+
+def _cell_answers(predictions: Predictions, asked: Questions, levels: list[str], verbose: bool) -> _Answers:
+    for part, raster in cell_counts(predictions).items() if asked.counts else ():
+        yield f"count_{part}", f"Number affected in each cell: {_PARTS[str(part)]}", raster
+    exceedance = CellExceedance(predictions, asked.thresholds)
+    changes = [CellChange(predictions, years, asked.relative_change) for years in asked.change]
+    surface = predictions.surface
+    if asked.thresholds:
+        surface.stream([exceedance, *changes], verbose, surface.blocks_by_place(range(predictions.n_layers)))
+    elif changes:
+        surface.stream(
+            changes, verbose, surface.blocks_by_place({n for each in changes for n in each.layers})
+        )
+
+    sure = f"with a probability of at least {100 * asked.confidence:g}%"
+    for threshold in asked.thresholds:
+        side, text = asked.direction, f"{threshold:.12g}"
+        yield f"{side}_{text}", f"Probability of lying {side} {text}", exceedance.probability(threshold, side)
+        title = f"Above (1) or below (-1) {text} {sure}, or uncertain (0)"
+        yield f"class_{text}", title, exceedance.classes(threshold, asked.confidence)
+    if asked.thresholds and predictions.inputs.population is not None:
+        title = f"People in cells that lie above or below the threshold {sure}"
+        yield "people_by_class", title, exceedance.people(asked.confidence, None)
+        for level in levels:
+            yield (
+                f"{level}_people_by_class",
+                f"{title}, by {level}",
+                exceedance.people(asked.confidence, level),
+            )
+    for change in changes:
+        start, end = change.years
+        for part, raster in change.rasters().items():
+            words = _PARTS.get(str(part), "probability of decline")
+            title = f"{_change_words(asked)} from {start} to {end}: {words}"
+            yield f"change_{start}_{end}_{part}", title, raster
+
+
+def _change_words(asked: Questions) -> str:
+    return "Relative change" if asked.relative_change else "Change"

@@ -1,0 +1,95 @@
+"""The prediction pass, and its results as the one thing that every answer starts from."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mbgpy.errors import InputError
+from mbgpy.inputs.data import Aggregation, Inputs
+from mbgpy.io.polygons import Note, list_some
+from mbgpy.prediction.cells import CellSummaries, GridCellPredictions
+from mbgpy.prediction.polygons import AggregatedPredictions, PolygonSums
+from mbgpy.prediction.surface import Surface
+from mbgpy.prediction.units import name_units
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """The map and every level's estimates."""
+
+    cells: GridCellPredictions
+    levels: dict[str, AggregatedPredictions]
+    note: Note = logger.warning
+    """Where an answer says what it leaves out."""
+
+    @property
+    def surface(self) -> Surface:
+        """The source of the cells' draws."""
+        return self.cells.surface
+
+    @property
+    def inputs(self) -> Inputs:
+        """The model's inputs."""
+        return self.cells.surface.inputs
+
+    @property
+    def n_layers(self) -> int:
+        """The number of mapped years; 1 without time."""
+        return len(self.inputs.mapped_periods)
+
+    def level(self, name: str) -> AggregatedPredictions:
+        """One level's estimates. Units that have none are named."""
+        polygons_of(self.inputs, name)
+        estimates = self.levels[name]
+        if (empty := np.isnan(estimates.values[:, 0])).any():
+            self.note(
+                f"{name}: no estimate for {list_some(name_units(estimates.units[empty]))}, where no one "
+                "lives in a predicted cell. Their answers are left empty, and they are not ranked."
+            )
+        return estimates
+
+    def units(self, name: str) -> pd.DataFrame:
+        """One level's units, without years."""
+        return polygons_of(self.inputs, name).levels[name].units
+
+    def raster(self, values: np.ndarray) -> xr.DataArray:
+        """A raster of mapped years × cells."""
+        return self.inputs.grid.to_raster(values, self.inputs.mapped_years)
+
+
+def polygons_of(inputs: Inputs, level: str | None = None) -> Aggregation:
+    """The model's polygons, which must have this level."""
+    if inputs.aggregation is None:
+        raise InputError(
+            "The model has no polygons. Give aggregation_table and aggregation_levels to ModelRunner, "
+            "or to aggregate_predictions()."
+        )
+    if level is not None and level not in inputs.aggregation.levels:
+        raise InputError(f"There is no level {level!r}. Choose from: {list_some(inputs.aggregation.levels)}.")
+    return inputs.aggregation
+
+
+def predict(surface: Surface, ui_width: float, verbose: bool = False) -> Predictions:
+    """Summarise every cell, and in the same pass aggregate to every level."""
+    cells, aggregation = CellSummaries(surface, ui_width), surface.inputs.aggregation
+    polygons = [PolygonSums(surface, aggregation)] if aggregation else []
+    surface.stream([cells, *polygons], verbose)
+    return Predictions(cells.result, polygons[0].results(ui_width) if polygons else {})
+
+
+def aggregate_again(cells: GridCellPredictions, inputs: Inputs, verbose: bool = False) -> Predictions:
+    """The same draws, aggregated to the polygons of these inputs."""
+    surface, aggregation = replace(cells.surface, inputs=inputs), polygons_of(inputs)
+    if surface.raking is not None and not surface.raking.fits(aggregation):
+        logger.warning(
+            f"The new polygons lack the level {surface.raking.level!r} that the model was raked at, so a "
+            "cell on a border of those units counts with its average, and targets are only nearly met."
+        )
+    sums = PolygonSums(surface, aggregation)
+    surface.stream([sums], verbose)
+    return Predictions(replace(cells, surface=surface), sums.results(cells.ui_width))

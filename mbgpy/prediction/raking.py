@@ -1,0 +1,103 @@
+"""Raking: the shift on the link scale that brings each unit's mean to its target."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.errors import InputError
+from mbgpy.io.polygons import list_some
+from mbgpy.model.links import ProbabilityLink
+from mbgpy.parallel import map_threads
+from mbgpy.prediction.polygons import PolygonSums
+from mbgpy.prediction.predictions import Predictions, polygons_of, predict
+from mbgpy.prediction.raked import Raking
+from mbgpy.prediction.surface import Block, Surface
+from mbgpy.prediction.targets import read_targets
+from mbgpy.prediction.units import name_units
+
+_TOLERANCE = 1e-4  # on the link scale, which is at most 4e-5 as a proportion
+_NEAREST_TO_ONE = 1e-6  # float32 tells proportions near 1 apart no better
+_MOST_ROUNDS = 12
+_SHORTEST_TRIAL = 0.02
+
+
+def rake(
+    predictions: Predictions, targets: Any, se: Any, level: str, verbose: bool = False
+) -> tuple[Predictions, pd.DataFrame]:
+    """The raked predictions, and a table of each unit's `target`, `unraked` and `raked` mean, and `shift`."""
+    surface, ui_width = predictions.surface, predictions.cells.ui_width
+    wanted = read_targets(targets, se, level, predictions)
+    if surface.raking is not None:
+        predictions.note(f"The earlier raking at {surface.raking.level!r} is replaced, not added to.")
+        surface = replace(surface, raking=None)
+        predictions = replace(predict(surface, ui_width, verbose), note=predictions.note)
+    parts = polygons_of(surface.inputs).fractions(level, surface.inputs.grid.n_cells)
+    parts.eliminate_zeros()
+    parts.sort_indices()
+    if outside := np.count_nonzero(np.diff(parts.indptr) == 0):
+        predictions.note(f"{outside:,} cells lie in no unit of {level!r}, and are not raked.")
+    link, unraked = surface.posterior.family.link, predictions.levels[level]
+    is_share = isinstance(link, ProbabilityLink)
+
+    def shifted(shifts: np.ndarray) -> Surface:
+        by_year = shifts.astype(np.float32).reshape(predictions.n_layers, parts.shape[0], -1)
+        return replace(surface, raking=Raking(level, parts.indptr, parts.indices, parts.data, by_year))
+
+    def gap(values: np.ndarray) -> np.ndarray:
+        """How far the units' draws, or their means, lie below the targets on the link scale."""
+        pair = [wanted.draws, values.mean(axis=1, keepdims=True) if wanted.se is None else values]
+        if is_share:
+            pair = [np.clip(each, 1e-30, 1 - _NEAREST_TO_ONE) for each in pair]
+        return np.nan_to_num(link.forward(pair[0]) - link.forward(pair[1]))
+
+    shifts, left = np.zeros(wanted.draws.shape), gap(unraked.values)
+    for _ in range(_MOST_ROUNDS):
+        if is_share:  # a mean of proportions moves less than its cells do, so try two steps and interpolate
+            step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left)
+            steps = [step, 1.25 * step]
+            tried = _try_out(surface, [shifted(shifts + each) for each in steps], level)
+            shifts = shifts + _interpolate(left, steps, [gap(values) for values in tried])
+        else:  # the log and identity links move the mean exactly as they move each cell
+            shifts = shifts + left
+        raked = replace(predict(shifted(shifts), ui_width, verbose), note=predictions.note)
+        left = gap(raked.levels[level].values)
+        allowed = _TOLERANCE + _NEAREST_TO_ONE / np.maximum(1 - wanted.draws, _NEAREST_TO_ONE)
+        if not (missed := is_share & (np.abs(left) > allowed).any(axis=1)).any():
+            return raked, unraked.units.assign(
+                target=wanted.mean,
+                **({} if wanted.se is None else {"se": wanted.se}),
+                unraked=unraked.values.mean(axis=1),
+                raked=raked.levels[level].values.mean(axis=1),
+                shift=np.where(np.isnan(wanted.mean), np.nan, shifts.mean(axis=1)),
+            )
+    raise InputError(
+        f"No shift brings {list_some(name_units(unraked.units[missed]))} to its target. Check that the "
+        "targets are of the outcome that was modelled."
+    )
+
+
+def _try_out(surface: Surface, trials: list[Surface], level: str) -> list[np.ndarray]:
+    """The level's draws under each trial raking, from one pass over the linear predictor."""
+    polygons = polygons_of(surface.inputs)
+    sums = PolygonSums(trials[0], replace(polygons, levels={level: polygons.levels[level]}))
+    reducers = [sums, *(sums.afresh() for _ in trials[1:])]
+
+    def measure(block: Block) -> list[Any]:
+        eta, cell = surface.link_draws(block), np.r_[block.cells]
+        return [sums.measure(block, trial.outcome(eta, cell, block.layer)) for trial in trials]
+
+    blocks = surface.blocks()
+    for measured, block in zip(map_threads(measure, blocks, surface.n_jobs), blocks, strict=True):
+        for reducer, each in zip(reducers, measured, strict=True):
+            reducer.gather(block, each)
+    return [reducer.results(0.95)[level].values for reducer in reducers]
+
+
+def _interpolate(gap: np.ndarray, steps: list[np.ndarray], gaps: list[np.ndarray]) -> np.ndarray:
+    """The step that closes `gap`, from a parabola through it and the gaps left by two trial steps."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        near, far = steps[0] / (gaps[0] - gap), (steps[1] - steps[0]) / (gaps[1] - gaps[0])
+        ratio = -near + gaps[0] * (far - near) / (gaps[1] - gap)
+    return gap * np.clip(np.nan_to_num(ratio, nan=1), 0.5, 10)

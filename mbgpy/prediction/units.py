@@ -1,0 +1,49 @@
+"""A level's units as users name them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.errors import InputError
+from mbgpy.io.polygons import list_some
+
+
+def name_units(units: pd.DataFrame) -> list[str]:
+    """Each row's columns as one label."""
+    return [" ".join(map(str, row)) for row in units.itertuples(index=False)]
+
+
+def key_columns(units: pd.DataFrame) -> list[str]:
+    """The level's first column, or as many more as it takes to tell its units apart."""
+    counts = range(1, units.shape[1] + 1)
+    return next(list(units.columns[:n]) for n in counts if not units.iloc[:, :n].duplicated().any())
+
+
+def find_units(units: pd.DataFrame, keys: Iterable[Any], source: str) -> np.ndarray:
+    """The row of each key: a value of the first column, or a tuple of the `key_columns`."""
+    columns, keys = key_columns(units), [key if isinstance(key, tuple) else (key,) for key in keys]
+    numeric = [pd.api.types.is_numeric_dtype(units[column]) for column in columns]
+
+    def spell(key: tuple[Any, ...]) -> tuple[str, ...] | None:
+        return tuple(map(_as_text, key, numeric)) if len(key) == len(columns) else None
+
+    known = list(units[columns].itertuples(index=False, name=None))
+    loose = {spell(key): row for row, key in enumerate(known)}
+    exact = {key: row for row, key in enumerate(known)}
+    rows = np.array([exact.get(key, loose.get(spell(key), -1)) for key in keys], np.int64)
+    if (rows < 0).any():
+        unknown = dict.fromkeys(" ".join(map(str, keys[row])) for row in np.flatnonzero(rows < 0))
+        raise InputError(
+            f"{source}: no unit has the {' and '.join(columns)} {list_some(unknown)}. "
+            f"The units are: {list_some(name_units(units[columns]))}."
+        )
+    return rows
+
+
+def _as_text(value: Any, numeric: bool) -> str:
+    """One spelling for 1, 1.0 and the "1" that is all a config's keys can be."""
+    if numeric and isinstance(value, str) and pd.notna(number := pd.to_numeric(value, errors="coerce")):
+        value = number
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
