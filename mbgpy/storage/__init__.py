@@ -1,0 +1,1 @@
+"""Results in netCDF files, with no pickle. docs/saved-format.md defines the format."""

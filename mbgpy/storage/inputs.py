@@ -1,0 +1,133 @@
+"""Checked inputs in a saved model. The names here are the format's: they stay when a class changes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from affine import Affine
+
+from mbgpy.grid.cells import Grid
+from mbgpy.inputs.data import AdminUnits, Aggregation, Covariates, Inputs, Level, Problem, Survey
+from mbgpy.io.rasters import parse_crs
+from mbgpy.storage.container import Archive
+from mbgpy.storage.tables import get_table, put_table
+
+_SURVEY = ("indicator", "size", "x", "y", "cell", "period", "admin")
+
+
+def put_inputs(archive: Archive, inputs: Inputs) -> None:
+    """Store everything that a model is fitted to and predicted on."""
+    grid, survey = inputs.grid, inputs.survey
+    archive.description |= {
+        "grid": {
+            "transform": list(map(float, grid.transform[:6])),
+            "shape": list(map(int, grid.shape)),
+            "crs": grid.crs and grid.crs.to_wkt(),
+        },
+        "years": inputs.years and list(map(int, inputs.years)),
+        "mapped_years": inputs.mapped_years and list(map(int, inputs.mapped_years)),
+        "problems": [[each.severity, each.source, each.message] for each in inputs.problems],
+        "checksums": dict(inputs.checksums),
+        "levels": inputs.aggregation and list(inputs.aggregation.levels),
+    }
+    archive.put("cell_position", "cell", grid.cells)
+    put_table(archive, "survey_table", inputs.table)
+    for name in _SURVEY:
+        archive.put(f"survey_{name}", "row", getattr(survey, name))
+    put_layers(archive, "covariate", inputs.covariates)
+    if survey.covariates.size:
+        archive.put("survey_covariates", "row covariate", survey.covariates)
+    if inputs.population is not None:
+        _put_layer(archive, "population", inputs.population)
+    if inputs.admin is not None:
+        _put_admin(archive, inputs.admin)
+    if inputs.aggregation is not None:
+        archive.put("piece_cell", "piece", inputs.aggregation.cell)
+        archive.put("piece_fraction", "piece", inputs.aggregation.fraction)
+        for number, level in enumerate(inputs.aggregation.levels.values()):
+            put_table(archive, f"level_{number}_units", level.units)
+            archive.put(f"level_{number}_of_piece", "piece", level.of_piece)
+
+
+def get_inputs(archive: Archive) -> Inputs:
+    """The inputs that `put_inputs` stored."""
+    said, grid = archive.description, archive.description["grid"]
+    rows = {name: archive[f"survey_{name}"] for name in _SURVEY}
+    return Inputs(
+        grid=Grid(
+            Affine(*grid["transform"]), tuple(grid["shape"]), parse_crs(grid["crs"]), archive["cell_position"]
+        ),
+        table=get_table(archive, "survey_table"),
+        survey=Survey(
+            **rows, covariates=archive.arrays.get("survey_covariates", np.empty((len(rows["x"]), 0)))
+        ),
+        covariates=get_layers(archive, "covariate"),
+        years=said["years"] and tuple(said["years"]),
+        mapped_years=said["mapped_years"] and tuple(said["mapped_years"]),
+        population=np.atleast_2d(archive["population"]) if "population" in archive.arrays else None,
+        admin=_get_admin(archive) if "admin_of_cell" in archive.arrays else None,
+        aggregation=said["levels"] and _get_aggregation(archive, said["levels"]),
+        problems=tuple(Problem(*each) for each in said["problems"]),
+        checksums=tuple(said["checksums"].items()),
+    )
+
+
+def put_layers(archive: Archive, kind: str, layers: Covariates, stored: Sequence[np.ndarray] = ()) -> None:
+    """Store covariates or features. A layer among the covariates already `stored` is only referred to."""
+    variables = {id(layer): f"covariate_{number}" for number, layer in enumerate(stored)}
+    entries = archive.description[f"{kind}s"] = []
+    for number, (name, source, layer) in enumerate(
+        zip(layers.names, layers.sources, layers.layers, strict=True)
+    ):
+        variable = variables.get(id(layer), f"{kind}_{number}")
+        if variable not in archive.arrays:
+            _put_layer(archive, variable, layer)
+        entries.append({"name": name, "source": source, "variable": variable})
+
+
+def get_layers(archive: Archive, kind: str) -> Covariates:
+    """The layers that `put_layers` stored."""
+    entries = archive.description[f"{kind}s"]
+    return Covariates(
+        names=tuple(each["name"] for each in entries),
+        layers=tuple(np.atleast_2d(archive[each["variable"]]) for each in entries),
+        sources=tuple(each["source"] for each in entries),
+    )
+
+
+def put_shapes(archive: Archive, name: str, shapes: np.ndarray) -> None:
+    """Store polygons as the well-known binary of one collection."""
+    archive.put_bytes(name, shapely.to_wkb(shapely.geometrycollections(shapes), byte_order=1))
+
+
+def _put_layer(archive: Archive, name: str, layer: np.ndarray) -> None:
+    if len(layer) > 1:
+        archive.put(name, "period cell", layer)
+    else:
+        archive.put(name, "cell", layer[0])
+
+
+def _put_admin(archive: Archive, admin: AdminUnits) -> None:
+    put_table(archive, "admin_ids", pd.DataFrame({"id": admin.ids}))
+    archive.put("admin_of_cell", "cell", admin.of_cell)
+    if admin.shapes is not None and admin.of_shape is not None:
+        put_shapes(archive, "admin_shapes", admin.shapes)
+        archive.put("admin_of_shape", "admin_shape", admin.of_shape)
+
+
+def _get_admin(archive: Archive) -> AdminUnits:
+    outlines: dict[str, Any] = {}
+    if "admin_shapes" in archive.arrays:
+        outlines["shapes"] = shapely.get_parts(shapely.from_wkb(archive["admin_shapes"].tobytes()))
+        outlines["of_shape"] = archive["admin_of_shape"]
+    return AdminUnits(get_table(archive, "admin_ids")["id"].to_numpy(), archive["admin_of_cell"], **outlines)
+
+
+def _get_aggregation(archive: Archive, names: list[str]) -> Aggregation:
+    levels = {
+        name: Level(get_table(archive, f"level_{number}_units"), archive[f"level_{number}_of_piece"])
+        for number, name in enumerate(names)
+    }
+    return Aggregation(archive["piece_cell"], archive["piece_fraction"], levels)
