@@ -6,6 +6,7 @@ the other rows say of it (expectation propagation). Laplace's is the case where 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -86,7 +87,9 @@ def intercept_per_nugget(model: Model, values: Values, cavity: Cavity) -> float:
     # The expected outcome must stay as it is, and noise raises it by half the inverse link's curvature.
     nodes, weights = np.array([-1, 0, 1]) * np.sqrt(3), np.array([1, 4, 1]) / 6
     eta = cavity.mean + nodes[:, None] * np.sqrt(cavity.variance + nugget)
-    down, middle, up = (weights @ model.family.link.inverse(eta + step) @ model.survey.size for step in (-0.1, 0, 0.1))
+    down, middle, up = (
+        weights @ model.family.link.inverse(eta + step) @ model.survey.size for step in (-0.1, 0, 0.1)
+    )
     return float(-(up - 2 * middle + down) / (0.1 * (up - down)) / model.fixed.spread[0, 0])
 
 
@@ -154,7 +157,8 @@ class Approximation:
                 break
         raise NotSettled("the step from the latent mode to the mean did not converge")
 
-    def gradient(self) -> np.ndarray:
+    @cached_property
+    def slope(self) -> np.ndarray:
         """The slope of `log_density` in the scores.
 
         At convergence the parabolas are stationary, so only the prior's and the likelihood's direct

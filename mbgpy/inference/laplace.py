@@ -7,11 +7,17 @@ from typing import Self
 import numpy as np
 
 from mbgpy.errors import FitError
-from mbgpy.inference.approximation import Approximation, Cavity, NotSettled, intercept_per_nugget, laplace_mode
+from mbgpy.inference.approximation import (
+    Approximation,
+    Cavity,
+    NotSettled,
+    intercept_per_nugget,
+    laplace_mode,
+)
 from mbgpy.inference.gaussian import Gaussian, Geometry
 from mbgpy.inference.integration import Point, ScorePosterior
 from mbgpy.inference.posterior import Posterior
-from mbgpy.inference.search import climb, measure_curvature
+from mbgpy.inference.search import climb
 from mbgpy.inference.simplex import keep_weights_positive
 from mbgpy.inference.skew import correct_draws, count_paths
 from mbgpy.model.description import Model
@@ -49,8 +55,6 @@ class LaplaceFit:
         try:
             with single_threaded_blas(), np.errstate(all="ignore"):
                 mode, curvature = find_mode(model)
-                if curvature.size:
-                    curvature = measure_curvature(mode, mode.gradient(), curvature)
                 scores = ScorePosterior.explore(mode, curvature, random_stream(seed, "hyperparameter points"))
         except (NotSettled, np.linalg.LinAlgError) as error:
             raise FitError(f"The fit failed: {error}. {_REMEDY}") from error
@@ -79,11 +83,13 @@ class LaplaceFit:
             if model.nugget:
                 # Each draw has its own nugget, but was made at its point's. A wider one needs a lower intercept.
                 at_points = np.array([model.values(point.scores)[model.nugget.name] for point in points])
-                rates = np.array([intercept_per_nugget(model, model.values(p.scores), p.cavity) for p in points])
+                rates = np.array(
+                    [intercept_per_nugget(model, model.values(p.scores), p.cavity) for p in points]
+                )
                 fixed[0] += rates[nearest] * (values[model.nugget.name] ** 2 - at_points[nearest] ** 2)
             diagnostics = {
                 "hyperparameter_points": len(points),
-                "interpolation_error": self.scores.prediction_error,
+                "probability_last_moved": self.scores.last_change,
                 "hamiltonian_paths": self.paths,
             }
             return Posterior.of(model, fixed, latent, values, diagnostics)

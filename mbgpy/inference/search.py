@@ -19,7 +19,7 @@ def evaluate_near(geometry: Geometry, start: Cavity, scores: np.ndarray) -> Appr
         return None
 
 
-def measure_curvature(centre: Approximation, slope: np.ndarray, guess: np.ndarray) -> np.ndarray:
+def measure_curvature(centre: Approximation, guess: np.ndarray) -> np.ndarray:
     """Minus the Hessian, from slopes taken half an sd away along the axes of `guess`."""
     sizes, axes = np.linalg.eigh(guess)
     steps = axes * np.minimum(0.5 / np.sqrt(sizes), 0.3)
@@ -27,7 +27,7 @@ def measure_curvature(centre: Approximation, slope: np.ndarray, guess: np.ndarra
     for step in steps.T:
         if (moved := evaluate_near(centre.gaussian.geometry, centre.cavity, centre.scores + step)) is None:
             raise NotSettled("the posterior could not be evaluated next to the hyperparameters' mode")
-        changes.append(slope - moved.gradient())
+        changes.append(centre.slope - moved.slope)
     # Symmetrised in units of the steps, so that a sharp direction's noise does not swamp a flat one.
     scaled, back = np.array(changes) @ steps, np.linalg.inv(steps)
     sizes, axes = np.linalg.eigh(back.T @ (scaled + scaled.T) @ back / 2)
@@ -40,10 +40,11 @@ def climb(start: Approximation, curvature: np.ndarray | None = None) -> tuple[Ap
     SciPy's optimisers cannot hand one evaluation's state to the next, nor bear the small noise that
     comes of that.
     """
-    best, slope, radius = start, start.gradient(), _LONGEST_STEP
+    best, radius = start, _LONGEST_STEP
     if curvature is None:
-        curvature = measure_curvature(best, slope, 25 * np.eye(len(slope)))
+        curvature = measure_curvature(best, 25 * np.eye(len(best.scores)))
     for _ in range(_MOST_STEPS):
+        slope = best.slope
         step = np.linalg.solve(curvature, slope)
         distance = step @ slope
         if distance < _CLOSE_ENOUGH or (radius < 1e-3 and distance < 1):
@@ -58,10 +59,9 @@ def climb(start: Approximation, curvature: np.ndarray | None = None) -> tuple[Ap
             radius = min(2 * radius, _LONGEST_STEP)
         if trial is None:
             continue
-        new_slope = trial.gradient()
-        curvature = _update(curvature, step, slope - new_slope)
+        curvature = _update(curvature, step, slope - trial.slope)
         if trial.log_density >= best.log_density - _NOISE:
-            best, slope = trial, new_slope
+            best = trial
     raise NotSettled("the search for the hyperparameters' mode did not converge")
 
 

@@ -1,0 +1,88 @@
+"""A cheap stand-in for the hyperparameters' log-posterior, through its values and slopes at a few points."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+_KERNEL_WIDTH = 6.0
+_NUGGET = 1e-5
+_SLOPE_REACH = 0.15  # a slope enters as a second value, this many sds away
+_CLIFF = -12.0  # points below this have no mass, and would only make the interpolant ring
+_TAIL_DEGREES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class SplitNormal:
+    """A normal with its own width on each side of each axis. It is standard in *standard* coordinates."""
+
+    mode: np.ndarray
+    axes: np.ndarray
+    """Columns of one sd each, by the curvature at the mode."""
+    widths: np.ndarray
+    """How much wider it is below and above the mode, as 2 × axes."""
+
+    def to_standard(self, scores: np.ndarray) -> np.ndarray:
+        """Standard coordinates of these rows."""
+        along = np.linalg.solve(self.axes, (scores - self.mode).T).T
+        return along / np.where(along < 0, *self.widths)
+
+    def to_scores(self, standard: np.ndarray) -> np.ndarray:
+        """The inverse of `to_standard`."""
+        return self.mode + (standard * np.where(standard < 0, *self.widths)) @ self.axes.T
+
+    def propose(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Heavy-tailed candidates in standard coordinates, and their log-density as scores."""
+        standard = rng.standard_t(_TAIL_DEGREES, (count, len(self.mode)))
+        spread = np.log(np.where(standard < 0, *self.widths))
+        return standard, -np.sum(
+            spread + (_TAIL_DEGREES + 1) / 2 * np.log1p(standard**2 / _TAIL_DEGREES), axis=1
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolant:
+    """A split normal, bent by a Matérn kernel to match the points.
+
+    Heights and distances are both compressed by asinh, so that neither a cliff nor a long flat tail
+    disturbs the centre.
+    """
+
+    base: SplitNormal
+    scores: np.ndarray
+    heights: np.ndarray
+    """Log-densities, relative to the mode's."""
+    slopes: np.ndarray
+
+    def __call__(self, standard: np.ndarray) -> np.ndarray:
+        """The log-density at these rows of standard coordinates."""
+        knots, weights = self._solution
+        return 3 * np.sinh(_kernel(standard, knots) @ weights + _compressed_normal(standard))
+
+    @cached_property
+    def _solution(self) -> tuple[np.ndarray, np.ndarray]:
+        scores, heights, slopes = (
+            part[self.heights > _CLIFF] for part in (self.scores, self.heights, self.slopes)
+        )
+
+        def excess(step: np.ndarray) -> np.ndarray:
+            return np.arcsinh((heights + slopes @ step) / 3) - _compressed_normal(
+                self.base.to_standard(scores + step)
+            )
+
+        steps = np.vstack([np.zeros(len(self.base.mode)), _SLOPE_REACH * self.base.axes.T])
+        here = excess(steps[0])
+        values = np.concatenate([here + (excess(step / 1000) - here) * 1000 for step in steps])
+        knots = self.base.to_standard(np.vstack([scores + step for step in steps]))
+        return knots, np.linalg.solve(_kernel(knots, knots) + _NUGGET * np.eye(len(knots)), values)
+
+
+def _compressed_normal(standard: np.ndarray) -> np.ndarray:
+    return np.arcsinh(np.sum(standard**2, axis=1) / -6)
+
+
+def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    reach = 2 * np.sqrt(5) / _KERNEL_WIDTH
+    distance = cdist(reach * np.arcsinh(first / 2), reach * np.arcsinh(second / 2))
+    return (1 + distance * (1 + distance / 3)) * np.exp(-distance)
