@@ -48,7 +48,7 @@ def plot_pit(calibration: Calibration, *, ax: Axes | None = None) -> Axes:
     """
     ax = _start(calibration, ax)
     low, high = _chance_range(calibration.n_rows, 1 / _GROUPS) * _GROUPS
-    ax.hist(calibration.pit, _GROUPS, (0, 1), density=True, color=SKY, edgecolor="white")
+    ax.hist(calibration.pit, _GROUPS, range=(0, 1), density=True, color=SKY, edgecolor="white")
     ax.axhspan(low, high, color=GREY, alpha=0.3, lw=0, label="95% range if calibrated")
     ax.axhline(1, color=INK, lw=0.8)
     ax.set(xlabel=f"Randomised PIT{_kind(calibration)}", ylabel="Density", xlim=(0, 1))

@@ -30,7 +30,7 @@ class Validity(Pipeline):
         Each row is scored at its cell. RMSE compares its observed rate with the cell's posterior mean.
         LPD (higher is better) sums the log predictive densities, with the nugget integrated out. WAIC
         (lower is better) is conditional on each cluster's nugget. In-sample scores flatter flexible
-        models: choose between models with `compare_models`.
+        models: choose between models with `compare_models`. Raking changes none of these scores.
 
         Parameters
         ----------
@@ -160,11 +160,10 @@ class Validity(Pipeline):
             with_waic=with_waic,
             calibration_seed=seed,
         )
-        if self.grid_cell_predictions is not None:
+        cells = self.grid_cell_predictions
+        if cells is not None and cells.surface.raking is None:
             # The map's own means, which differ from the quadrature's by Monte Carlo noise.
-            for period, means in zip(
-                inputs.mapped_periods, self.grid_cell_predictions.summaries[0], strict=True
-            ):
+            for period, means in zip(inputs.mapped_periods, cells.summaries[0], strict=True):
                 here = survey.period == period
                 scores.loc[here, "predicted"] = means[survey.cell[here]].astype(float)
         return label_scores(table, scores)

@@ -9,20 +9,38 @@ import pandas as pd
 from joblib.parallel import get_active_backend
 
 from mbgpy.inputs.data import Inputs
-from mbgpy.parallel import map_threads, single_threaded_blas
+from mbgpy.parallel import count_workers, map_threads, single_threaded_blas
 from mbgpy.validation.holdout import Trial, run_trial
 
 type Job = tuple[Inputs, Trial]
+
+_WORTH_PROCESSES = 10.0  # seconds of work; each process first spends two or so on imports
+_MOST_THREADS = 4  # small fits hold the GIL much of the time
 
 
 def run_trials(jobs: Sequence[Job], n_jobs: int) -> Iterator[pd.DataFrame]:
     """Each job's scores, in order. They are the same wherever they are worked out."""
     backend, its_jobs = get_active_backend()
+    workers = min(count_workers(n_jobs), len(jobs) or 1)
     # joblib follows a preference only where the user has chosen no backend.
     if get_active_backend(prefer="threads")[0] is backend:
-        yield from _on_backend(jobs, its_jobs or n_jobs, getattr(backend, "client", None))
+        n_jobs = its_jobs or n_jobs
+        is_spread = joblib.effective_n_jobs(n_jobs) > 1  # or else joblib runs the jobs in this process
+        return _on_backend(jobs, n_jobs, getattr(backend, "client", None) if is_spread else None)
+    if workers > 1 and sum(_guess_seconds(*job) for job in jobs) > _WORTH_PROCESSES:
+        return _on_backend(jobs, workers)
+    return map_threads(lambda job: run_trial(*job), jobs, min(workers, _MOST_THREADS))
+
+
+def _guess_seconds(inputs: Inputs, trial: Trial) -> float:
+    """Roughly how long a trial holds the GIL, which is the work that threads cannot share."""
+    settings = trial.settings
+    seconds = 0.08 + len(inputs.survey) / 8000
+    if settings.use_gp:
+        seconds *= len(inputs.years or [0]) * settings.n_fields**2 * (1 + 2 * settings.anisotropy)
     else:
-        yield from map_threads(lambda job: run_trial(*job), jobs, n_jobs)
+        seconds /= 6
+    return seconds + 0.2 * settings.use_stacking + 20 * (settings.engine == "pymc")
 
 
 def _on_backend(jobs: Sequence[Job], n_jobs: int, dask_client: Any = None) -> Iterator[pd.DataFrame]:
