@@ -96,7 +96,7 @@ def name_units(units: pd.DataFrame) -> list[str]:
     return names
 
 
-def match_units(polygons: gpd.GeoDataFrame, units: pd.DataFrame) -> np.ndarray:
+def match_units(polygons: pd.DataFrame, units: pd.DataFrame) -> np.ndarray:
     """For each polygon the row of its unit, or -1."""
     shared = [name for name in units if name in polygons]
     if not shared or units.duplicated(shared).any():

@@ -12,6 +12,8 @@ from mbgpy.model.families import get_family
 # ColorBrewer's ramps darken steadily, so they survive colour blindness and grey print.
 VALUE_COLOURS = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014", "#cc4c02", "#993404", "#662506")
 WIDTH_COLOURS = ("#efedf5", "#dadaeb", "#bcbddc", "#9e9ac8", "#807dba", "#6a51a3", "#54278f", "#3f007d")
+CHANCE_COLOURS = ("#2166ac", "#67a9cf", "#d1e5f0", "#f3f1e9", "#fddbc7", "#ef8a62", "#b2182b")
+CLASS_COLOURS = ("#4393c3", "#f3f1e9", "#b2182b")  # likely below, uncertain, likely above
 NO_ESTIMATE = "#cccccc"
 
 _TAIL = 0.5  # percent of values at each end that may not stretch a colour scale
@@ -89,9 +91,13 @@ class Measure:
         """A `mean` with its `lower` and `upper`, for a sentence."""
         return f"{self.write(row['mean'])} ({self.write(row['lower'])} to {self.write(row['upper'])})"
 
-    def write_difference(self, value: float) -> str:
+    def write_round(self, value: float) -> str:
+        """A value that the user chose, such as a threshold, with its own digits and the unit."""
+        return f"{self.tick(value)}{'' if self.is_proportion else ' '}{self.unit}".rstrip()
+
+    def write_difference(self, value: float, sign: str = "") -> str:
         """A difference between two values, for a sentence."""
-        return f"{self.number(value)} {self._unit_of_difference}".rstrip()
+        return f"{self.number(value, sign)} {self._unit_of_difference}".rstrip()
 
     def tick(self, value: float, _position: int | None = None) -> str:
         """A round value for an axis."""
@@ -118,6 +124,12 @@ class ColourRange:
             margin = abs(low) / 20 or 0.01
             low, high = low - margin * (low != 0), high + margin
         return cls(low, high, bool(np.nanmin(values) < low), bool(np.nanmax(values) > high))
+
+    @classmethod
+    def around_zero(cls, values: np.ndarray) -> Self:
+        """A range that reaches as far below zero as above it."""
+        reach = cls.of(np.abs(values)).high
+        return cls.of(values, (-reach, reach))
 
 
 def _finite_sample(values: ArrayLike) -> np.ndarray:

@@ -96,7 +96,8 @@ def plot_priors(model: Model, posterior: Posterior, *, figure: Figure | None = N
     if figure is None:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=(2.8 * across, 1.9 * down + 0.4), layout="constrained")
+        figure = pyplot.figure(figsize=(2.8 * across, 1.9 * down + 0.4))
+        figure.set_layout_engine("constrained", wspace=0.08)
     for number, (name, prior, draws, is_log) in enumerate(panels, 1):
         _draw_panel(figure.add_subplot(down, across, number), name, prior, draws, is_log)
     figure.legend(

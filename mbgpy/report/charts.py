@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mbgpy.plots.measure import Measure
 from mbgpy.report.axis import Axis
 
-_MOST_YEAR_LABELS = 6
+_MOST_YEAR_LABELS = 4
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,9 @@ class TrendChart:
     y_ticks: list[tuple[float, str]]
 
     @classmethod
-    def of(cls, trend: pd.DataFrame, surveyed: set[int], measure: Measure) -> Self:
+    def of(cls, label: str, trend: pd.DataFrame, surveyed: list[int], vertical: Axis) -> Self:
         """The chart of a table of `mean`, `lower` and `upper`, indexed by year."""
-        years = trend.index.to_numpy()
-        vertical = Axis.around(trend.to_numpy(), measure)
+        years, measure = trend.index.to_numpy(), vertical.measure
         x = Axis.around(years, measure).place(years)
         mean, lower, upper = (
             np.round(100 - vertical.place(trend[name]), 1) for name in ("mean", "lower", "upper")
@@ -36,7 +34,7 @@ class TrendChart:
         words = [f"{year}: {measure.write_estimate(row)}" for year, row in trend.iterrows()]
         labelled = (years[-1] - years) % -(-(np.ptp(years) + 1) // _MOST_YEAR_LABELS) == 0
         return cls(
-            measure.label,
+            label,
             _points(np.append(x, x[::-1]), np.append(lower, upper[::-1])),
             _points(x, mean),
             list(zip(x.tolist(), mean.tolist(), [year in surveyed for year in years], words, strict=True)),

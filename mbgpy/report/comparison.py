@@ -11,10 +11,9 @@ from mbgpy.plots.measure import Measure
 from mbgpy.report.details import list_settings
 from mbgpy.report.evidence import Evidence
 from mbgpy.report.page import write_page
-from mbgpy.report.tables import Column, Table, write_numbers
+from mbgpy.report.tables import PERCENT, Column, Table, write_numbers
 
 _SCORE = Measure("Score", decimals=1)
-_SHARE = Measure("Share", "%", 100, 1)
 
 
 def write_comparison_report(
@@ -92,7 +91,7 @@ def _tabulate_models(comparison: ModelComparison, measure: Measure) -> Table:
             Column("Score (LPD)", write_numbers(scores["lpd_oos"], _SCORE)),
             Column("Gap to the top score", [f"{gap} ± {error}" for gap, error in behind]),
             Column(measure.label_of_difference("Typical error"), write_numbers(scores["rmse_oos"], finer)),
-            Column("Inside 95% interval (%)", write_numbers(scores["coverage"], _SHARE)),
+            Column("Inside 95% interval (%)", write_numbers(scores["coverage"], PERCENT)),
             Column("Typical error on fitted clusters", write_numbers(scores["rmse_is"], finer)),
         ],
     )
@@ -108,6 +107,6 @@ def _tabulate_studies(studies: list[dict[str, Any]]) -> Table:
             Column("Beats the baseline", ["yes" if each.beats_null else "no" for each in results], False),
             Column("Clusters", [f"{each.n_rows:,}" for each in evidence]),
             Column("Typical error", [each.error for each in evidence]),
-            Column("Inside 95% interval (%)", [_SHARE.number(each.coverage) for each in evidence]),
+            Column("Inside 95% interval (%)", [PERCENT.number(each.coverage) for each in evidence]),
         ],
     )

@@ -1,7 +1,6 @@
 """What the page says of each aggregation level."""
 
-import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import geopandas as gpd
@@ -14,9 +13,7 @@ from mbgpy.plots.layers import Frame, match_units, name_units
 from mbgpy.plots.measure import Measure
 from mbgpy.prediction.polygons import AggregatedPredictions
 from mbgpy.report.pictures import Sheet
-from mbgpy.report.tables import Column, Table, place_bars, write_intervals, write_numbers
-
-logger = logging.getLogger(__name__)
+from mbgpy.report.tables import COUNT, Column, Table, place_bars, write_intervals, write_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +25,11 @@ class LevelView:
     estimates: AggregatedPredictions
     layer: int
     measure: Measure
+
+    @property
+    def year(self) -> int | None:
+        """The year shown, if the model has years."""
+        return self.inputs.mapped_years[self.layer] if self.inputs.mapped_years else None
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -62,8 +64,9 @@ class LevelView:
         )
         return highest, lowest
 
-    def pool(self) -> pd.DataFrame:
-        """All units together, weighted by people or else by cells: `mean`, `lower` and `upper` by year."""
+    @cached_property
+    def pooled_draws(self) -> np.ndarray:
+        """All units together, weighted by people or else by cells, as years × draws."""
         assert self.inputs.aggregation is not None
         values = self.estimates.values.reshape(-1, len(self.units), self.estimates.values.shape[1])
         weights = self.estimates.population.reshape(values.shape[:2])
@@ -74,36 +77,31 @@ class LevelView:
             )
         draws = np.full((len(values), values.shape[2]), np.nan)
         for layer, (each, weight) in enumerate(zip(values, weights, strict=True)):
-            if (known := ~np.isnan(each[:, 0])).any():
-                draws[layer] = weight[known] @ each[known] / weight[known].sum()
-        columns = dict(
-            zip(("mean", "lower", "upper"), summarize(draws, self.estimates.ui_width), strict=True)
-        )
-        return pd.DataFrame(columns, index=self.inputs.mapped_years)
+            if (known := np.where(np.isnan(each[:, 0]), 0, weight)).any():
+                draws[layer] = known[known > 0] @ each[known > 0] / known.sum()
+        return draws
+
+    @property
+    def pooled(self) -> pd.DataFrame:
+        """Their `mean`, `lower` and `upper`, by year."""
+        summaries = np.column_stack(summarize(self.pooled_draws, self.estimates.ui_width))
+        return pd.DataFrame(summaries, self.inputs.mapped_years, ["mean", "lower", "upper"])
 
     def tabulate(self, extra: list[Column]) -> Table:
         """The units from highest to lowest, with further columns that are in the order of `units`."""
         summary, measure = self.summary, self.measure
         interval = f"{100 * self.estimates.ui_width:g}% interval"
         columns = [
-            Column(heading_of(self.name), self.names, is_numeric=False),
+            Column(self.name[:1].upper() + self.name[1:], self.names, is_numeric=False),
             Column(measure.label, write_numbers(summary["mean"], measure)),
             Column(interval, write_intervals(summary["lower"], summary["upper"], measure)),
             *extra,
         ]
         if self.inputs.population is not None:
-            columns.append(Column("Population", write_numbers(summary["population"], PEOPLE)))
+            columns.append(Column("Population", write_numbers(summary["population"], COUNT)))
         order = self.order.tolist()
-        columns = [Column(c.heading, [c.cells[row] for row in order], c.is_numeric) for c in columns]
+        columns = [replace(each, cells=[each.cells[row] for row in order]) for each in columns]
         return Table(f"Estimates by {self.name}", columns, place_bars(summary.iloc[order], measure), 1)
-
-
-PEOPLE = Measure("People", decimals=0)
-
-
-def heading_of(level: str) -> str:
-    """A level's name at the start of a heading."""
-    return level[:1].upper() + level[1:]
 
 
 def locate_units(

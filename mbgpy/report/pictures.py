@@ -22,21 +22,30 @@ from mbgpy.plots.layers import Frame
 from mbgpy.plots.measure import NO_ESTIMATE, ColourRange, Measure
 from mbgpy.report.axis import Axis
 
-_LONG_SIDE = 900
+_LARGEST = (900, 660)  # pixels high and wide: about twice what the page shows
 _SHADES = 60
 _OUTSIDE, _MISSING, _LAND, _BORDER = range(_SHADES, _SHADES + 4)
-_FIXED_COLOURS = ("#ffffff", NO_ESTIMATE, "#eeeeee", "#555555")
+_FIXED_COLOURS = ("#ffffff", NO_ESTIMATE, "#eeeeee", "#333333")
 _MOST_BORDER_SHARE = 0.15  # of the land's pixels; more borders would hide the colours
 
 
 @dataclass(frozen=True)
 class Legend:
-    """A continuous colour scale."""
+    """A colour scale."""
 
     label: str
     colours: Sequence[str]
     span: ColourRange
     measure: Measure
+    classes: Sequence[str] = ()
+    """A name for each colour, if the values are classes."""
+
+    def widened(self, values: np.ndarray) -> Self:
+        """The same scale, long enough for these values too."""
+        own, other = self.span, ColourRange.of(values)
+        low, high = min(own.low, other.low), max(own.high, other.high)
+        span = ColourRange(low, high, own.has_lower or other.has_lower, own.has_higher or other.has_higher)
+        return replace(self, span=span) if np.isfinite(values).any() else self
 
     @property
     def axis(self) -> Axis:
@@ -83,7 +92,8 @@ class Sheet:
     def over(cls, grid: Grid) -> Self:
         """The sheet for a grid."""
         shape = Frame.of(grid.bounds, grid.crs).height_to_width
-        sides = [max(round(_LONG_SIDE * min(ratio, 1)), 2) for ratio in (shape, 1 / shape)]
+        height = min(_LARGEST[0], _LARGEST[1] * shape)
+        sides = [max(round(side), 2) for side in (height, height / shape)]
         rows, columns = (
             ((np.arange(side) + 0.5) * count / side).astype(int)
             for side, count in zip(sides, grid.shape, strict=True)

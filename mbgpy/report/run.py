@@ -1,32 +1,35 @@
 """The page about one fitted model."""
 
+import copy
 import logging
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mbgpy.errors import InputError
-from mbgpy.inputs.data import Inputs
 from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.io.polygons import PolygonSource, read_polygons
 from mbgpy.io.whole import Destination
-from mbgpy.model.families import get_family
+from mbgpy.parallel import random_stream
 from mbgpy.plots.layers import find_year
 from mbgpy.plots.measure import VALUE_COLOURS, WIDTH_COLOURS, ColourRange, Measure
+from mbgpy.prediction.answers import AnswerSet
 from mbgpy.prediction.cells import GridCellPredictions
-from mbgpy.report.charts import TrendChart
+from mbgpy.report.answer_maps import Topics
+from mbgpy.report.answer_tables import LevelAnswers, change_columns
 from mbgpy.report.details import list_settings, tabulate_parameters
 from mbgpy.report.evidence import Evidence
 from mbgpy.report.levels import LevelView, locate_units
 from mbgpy.report.page import write_page
 from mbgpy.report.pictures import Legend, Picture, Sheet, has_room_for_borders
+from mbgpy.report.years import Years, describe_change, find_baseline, surveyed_years
 from mbgpy.runner import ModelRunner
 from mbgpy.validation.calibration import Calibration
 
 logger = logging.getLogger(__name__)
 
-_MOST_YEARLY_MAPS = 6
+_MOST_SCORED_ROWS = 5000
+_SCORED_DRAWS = 250
 
 
 def write_report(
@@ -34,7 +37,7 @@ def write_report(
     path: Destination,
     *,
     polygons: PolygonSource | None = None,
-    answers: Any = None,
+    answers: AnswerSet | None = None,
     calibration: Calibration | None = None,
     title: str | None = None,
     year: int | None = None,
@@ -51,10 +54,10 @@ def write_report(
     polygons
         Those of the aggregation table. Without them, districts are drawn from the grid's cells.
     answers
-        Further results to show.
+        From this runner's `answer()`. They become maps, and columns of the district tables.
     calibration
-        Held-out evidence on this model, such as `comparison.calibration(name)`. Without it the page
-        scores the fitted clusters, and says that this flatters the model.
+        Held-out evidence on this model: `comparison.calibration(name)` or `runner.loo().calibration`.
+        Without it the page scores the fitted clusters, and says that this flatters the model.
     title
         The page's heading.
     year
@@ -72,9 +75,12 @@ def write_report(
     """
     if not isinstance(runner, ModelRunner) or (cells := runner.grid_cell_predictions) is None:
         raise InputError("write_report needs a ModelRunner with predictions. Call run_mbg_pipeline() first.")
-    inputs, mapped, surveyed = runner.inputs, runner.inputs.mapped_years, _surveyed_years(runner.inputs)
-    layer = find_year(mapped, year or max(surveyed.intersection(mapped or ()), default=None))
-    measure = Measure.of(runner.settings.family, cells.summaries[0])
+    if not isinstance(answers, AnswerSet | None) or not isinstance(calibration, Calibration | None):
+        raise InputError("answers comes from runner.answer(), and calibration from a comparison or loo().")
+    inputs, mapped, surveyed = runner.inputs, runner.inputs.mapped_years, surveyed_years(runner.inputs)
+    layer = find_year(mapped, year or max(set(surveyed).intersection(mapped or ()), default=None))
+    year, answers = mapped[layer] if mapped else None, answers or AnswerSet({}, {}, {}, ())
+    measure, baseline = Measure.of(runner.settings.family, cells.summaries[0]), find_baseline(inputs, year)
     estimates = runner.aggregated_predictions
     levels = [LevelView(name, inputs, each, layer, measure) for name, each in estimates.items()]
     levels.sort(key=lambda level: len(level.units))
@@ -84,10 +90,20 @@ def write_report(
     located = locate_units(sheet, levels, areas)
     sheet = replace(sheet, outlined=next(filter(has_room_for_borders, reversed(located.values())), None))
     # One scale for cells, units and years, so that a colour means the same on every map.
-    legend = Legend(measure.label, VALUE_COLOURS, ColourRange.of(cells.summaries[0]), measure)
+    span = ColourRange.of(cells.summaries[0])
+    legend = Legend(measure.label, VALUE_COLOURS, span, measure)
+    for level in levels:
+        legend = legend.widened(level.summary["mean"].to_numpy())
 
-    pooled = levels[0].pool() if levels else None
-    has_trend = mapped is not None and len(mapped) > 1
+    sections = []
+    for level in reversed(levels):
+        columns = list(LevelAnswers(level, answers).columns())
+        if baseline and year and f"{level.name}_change" not in answers.tables:
+            columns = [*change_columns(runner.change(baseline, year, level.name), measure), *columns]
+        sections.append(
+            (level, _map_level(sheet, located[level.name], level, legend), level.tabulate(columns))
+        )
+    finest = (LevelAnswers(levels[-1], answers), located[levels[-1].name]) if levels else None
     write_page(
         "run.html",
         path,
@@ -96,22 +112,18 @@ def write_report(
         runner=runner,
         measure=measure,
         interval=f"{100 * cells.ui_width:g}% interval",
-        year=mapped[layer] if mapped else None,
-        surveyed=sorted(surveyed),
-        span=legend.span,
-        overall=None if pooled is None else pooled.iloc[layer],
+        year=year,
+        surveyed=surveyed,
+        span=span,
+        overall=levels[0].pooled.iloc[layer] if levels else None,
+        change=describe_change(levels[0], baseline) if levels and baseline else None,
+        raking=cells.surface.raking,
         maps=_map_cells_and_survey(sheet, cells, layer, legend),
-        trend=TrendChart.of(pooled.dropna(), surveyed, measure) if has_trend and pooled is not None else None,
-        yearly_maps=_map_years(sheet.halved(), cells, legend, surveyed) if has_trend else [],
-        levels=[
-            {
-                "view": level,
-                "maps": _map_level(sheet, located[level.name], level, legend),
-                "table": level.tabulate([]),
-            }
-            for level in reversed(levels)
-        ],
-        evidence=Evidence.of(calibration or runner.calibration(), measure),
+        years=Years.of(cells, levels, sheet, legend) if len(mapped or ()) > 1 else None,
+        answers=answers,
+        topics=list(Topics(answers, sheet, legend, year, finest)),
+        levels=sections,
+        evidence=Evidence.of(calibration or _score_fitted_rows(runner), measure),
         problems=diagnose(inputs),
         advice=runner.health.advice if runner.health else (),
         parameters=tabulate_parameters(runner.parameter_summary(cells.ui_width), cells.ui_width),
@@ -120,8 +132,17 @@ def write_report(
     )
 
 
-def _surveyed_years(inputs: Inputs) -> set[int]:
-    return {inputs.years[period] for period in np.unique(inputs.survey.period)} if inputs.years else set()
+def _score_fitted_rows(runner: ModelRunner) -> Calibration:
+    """In-sample calibration from as few draws and rows as the page's digits need."""
+    light, inputs, posterior = copy.copy(runner), runner.inputs, runner.posterior
+    assert posterior is not None and runner.settings.seed is not None
+    rows = random_stream(runner.settings.seed, "report rows").permutation(len(inputs.survey))
+    rows = np.sort(rows[:_MOST_SCORED_ROWS])
+    light.inputs = replace(inputs, survey=inputs.survey.take(rows), table=inputs.table.iloc[rows])
+    light.posterior = posterior.take(slice(None, None, max(posterior.n_draws // _SCORED_DRAWS, 1)))
+    if runner.grid_cell_predictions and runner.grid_cell_predictions.surface.raking:
+        light.grid_cell_predictions = None  # it is the model that is checked, not the targets
+    return light.calibration()
 
 
 def _width_legend(widths: np.ndarray, ui_width: float, measure: Measure) -> Legend:
@@ -133,7 +154,7 @@ def _map_cells_and_survey(
 ) -> list[Picture]:
     (mean, lower, upper), inputs = cells.summaries[:, layer], cells.surface.inputs
     survey, widths = inputs.survey, upper - lower
-    observed = get_family(cells.surface.posterior.family.name).observed_rate(survey.indicator, survey.size)
+    observed = cells.surface.posterior.family.observed_rate(survey.indicator, survey.size)
     order = np.argsort(survey.period, kind="stable")  # the latest on top
     return [
         sheet.map_cells(mean, legend, "Estimate", "The model's estimate for each cell of the grid."),
@@ -152,13 +173,6 @@ def _map_cells_and_survey(
             "What was observed, on a scale of its own: single clusters vary more than the estimates do.",
         ),
     ]
-
-
-def _map_years(sheet: Sheet, cells: GridCellPredictions, legend: Legend, surveyed: set[int]) -> list[Picture]:
-    years = cells.surface.inputs.mapped_years or ()
-    layers = np.unique(np.linspace(0, len(years) - 1, _MOST_YEARLY_MAPS).round().astype(int))
-    titles = [f"{year}" + " (no survey)" * (year not in surveyed) for year in years]
-    return [sheet.map_cells(cells.summaries[0, layer], legend, titles[layer]) for layer in layers]
 
 
 def _map_level(sheet: Sheet, unit: np.ndarray, level: LevelView, legend: Legend) -> list[Picture]:

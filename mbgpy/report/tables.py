@@ -1,5 +1,6 @@
 """Tables that the page can sort, search and fold."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ import pandas as pd
 from mbgpy.plots.measure import Measure
 from mbgpy.report.axis import Axis
 
+COUNT = Measure("Count", decimals=0)
+PERCENT = Measure("Share", "%", 100, 1)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -17,6 +21,8 @@ class Column:
     heading: str
     cells: Sequence[str]
     is_numeric: bool = True
+    about: str = ""
+    """What the column means, for a note under the table."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,9 @@ class Table:
         return zip(*(column.cells for column in self.columns), strict=True)
 
 
-def write_numbers(values: pd.Series | np.ndarray, measure: Measure, sign: str = "") -> list[str]:
+def write_numbers(values: pd.Series, measure: Measure, sign: str = "") -> list[str]:
     """Each value in the measure's unit."""
-    return [measure.number(value, sign) for value in np.asarray(values, float).tolist()]
+    return [measure.number(value, sign) for value in values.to_numpy(float, na_value=np.nan).tolist()]
 
 
 def write_intervals(lower: pd.Series, upper: pd.Series, measure: Measure, sign: str = "") -> list[str]:
@@ -50,9 +56,18 @@ def write_intervals(lower: pd.Series, upper: pd.Series, measure: Measure, sign: 
     return [low if low == "–" else f"{low} to {high}" for low, high in pairs]
 
 
+def write_estimates(
+    rows: pd.DataFrame, measure: Measure, names: Sequence[str] = ("mean", "lower", "upper"), sign: str = ""
+) -> list[str]:
+    """Each estimate with its interval in brackets, where it has one."""
+    mean, lower, upper = (rows[name] for name in names)
+    pairs = zip(write_numbers(mean, measure, sign), write_intervals(lower, upper, measure, sign), strict=True)
+    return [value if interval == "–" else f"{value} ({interval})" for value, interval in pairs]
+
+
 def write_chance(probability: float) -> str:
     """A probability in percent. Draws cannot show that something is certain, so it is never 0 or 100."""
-    if np.isnan(probability):
+    if math.isnan(probability):
         return "–"
     return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
 

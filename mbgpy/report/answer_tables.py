@@ -1,0 +1,140 @@
+"""A programme's answers as columns of each level's table, and as tables of their own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mbgpy.plots.layers import match_units, name_units, unit_columns
+from mbgpy.plots.measure import Measure
+from mbgpy.prediction.answers import AnswerSet
+from mbgpy.report.levels import LevelView
+from mbgpy.report.tables import COUNT, PERCENT, Column, Table, write_chance, write_estimates, write_numbers
+
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class LevelAnswers:
+    """The answers for one level in the year shown, in the order of its units."""
+
+    level: LevelView
+    answers: AnswerSet
+
+    def columns(self) -> Iterator[Column]:
+        """A column for each answer."""
+        measure = self.level.measure
+        for rows in self._select("raked"):
+            about = (
+                "The estimate after raking to the targets. The columns to its right are from the raked model."
+            )
+            yield Column("Raked", write_estimates(rows, measure), about=about)
+        for words, rows in self.exceedances():
+            about = f"The probability that the area's true value is {words}."
+            yield Column(f"Chance {words}", [*map(write_chance, rows["probability"])], about=about)
+        for rows in self._select("counts"):
+            about = "The estimate times the population, in cells that have an estimate."
+            yield Column("Number affected", write_estimates(rows, COUNT), about=about)
+        for rows in self._select("ranks"):
+            about = self._title("ranks") + ". A wide interval means that the place in the list is uncertain."
+            ranks = write_estimates(rows, COUNT, ("rank", "rank_lower", "rank_upper"))
+            yield Column("Rank", ranks, about=about)
+            worst = int(rows["worst"].iloc[0])
+            about = f"The probability that the true rank is {worst:,} or nearer to 1."
+            chances = [*map(write_chance, rows["probability_worst"])]
+            yield Column(f"Chance among worst {worst:,}", chances, about=about)
+        for rows in self._select("change", "start", "end"):
+            yield from change_columns(rows, measure, is_relative(self._title("change")))
+        for rows in self._select("direct"):
+            about = "From the area's own clusters, with no model. It has no interval with under two clusters."
+            if rows["precision_gain"].count():
+                about += (
+                    f" Its variance is typically {rows['precision_gain'].median():.1f} times the model's."
+                )
+            direct = write_estimates(rows, measure, ("direct", "direct_lower", "direct_upper"))
+            yield Column("Survey alone", direct, about=about)
+            yield Column("Clusters", write_numbers(rows["clusters"], COUNT))
+
+    def exceedances(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        """For each threshold its words, such as "above 40%", and its rows."""
+        for rows in self._select("exceedance", "threshold"):
+            side = "below" if "lying below" in self._title("exceedance") else "above"
+            yield f"{side} {self.level.measure.write_round(rows['threshold'].iloc[0])}", rows
+
+    def _title(self, topic: str) -> str:
+        return self.answers.titles[f"{self.level.name}_{topic}"]
+
+    def _select(self, topic: str, *split_by: str) -> Iterator[pd.DataFrame]:
+        if (table := self.answers.tables.get(f"{self.level.name}_{topic}")) is None:
+            return
+        table = in_year(table, self.level.year)
+        for _, rows in table.groupby(list(split_by), sort=False) if split_by else [(None, table)]:
+            yield rows.iloc[np.argsort(match_units(rows, self.level.units))]
+
+
+def in_year(table: pd.DataFrame, year: int | None) -> pd.DataFrame:
+    """The rows of this year, or all rows of a table that is not by year."""
+    return table[table["year"] == year] if year is not None and "year" in table else table
+
+
+def is_relative(title: str) -> bool:
+    """Whether the change with this title is a share of the earlier value."""
+    return title.startswith("Relative")
+
+
+def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False) -> Iterator[Column]:
+    """The change between two years, and the probability that it is a decline."""
+    start, end = rows["start"].iloc[0], rows["end"].iloc[0]
+    about = (
+        f"In percent of the {start} value."
+        if relative
+        else measure.label_of_difference("The difference") + "."
+    )
+    yield Column(
+        f"Change {start}–{end}",
+        write_estimates(rows, PERCENT if relative else measure, sign="+"),
+        about=about,
+    )
+    about = f"The probability that the true value was lower in {end} than in {start}."
+    yield Column(
+        f"Chance of a fall {start}–{end}", [*map(write_chance, rows["probability_decline"])], about=about
+    )
+
+
+def tabulate_raking(table: pd.DataFrame, measure: Measure) -> Table:
+    """Each unit's target, between its estimates before and after raking."""
+    names = _name_rows(table[unit_columns(table)], table)
+    headings = {"unraked": "Before", "target": "Target", "raked": "After"}
+    columns = [Column(heading, write_numbers(table[name], measure)) for name, heading in headings.items()]
+    return Table(f"Raking: {measure.label}", [Column("Area", names, is_numeric=False), *columns])
+
+
+def tabulate_points(table: pd.DataFrame, measure: Measure) -> Table:
+    """The estimates at the first places of the user's table."""
+    caption = "Estimates at the given places"
+    if len(table) > _MOST_POINTS:
+        caption += f": the first {_MOST_POINTS:,} of {len(table):,}"
+    table = table.iloc[:_MOST_POINTS]
+    text = [name for name, dtype in table.dtypes.items() if dtype.kind == "O" and dtype.name != "geometry"]
+    places = [f"{x:.8g}, {y:.8g}" for x, y in zip(table["x"], table["y"], strict=True)]
+    labels = table[text[:1]] if text else pd.DataFrame({"place": places})
+    columns = [
+        Column("Place", _name_rows(labels, table), is_numeric=False),
+        Column(measure.label, write_estimates(table, measure)),
+    ]
+    if "count_mean" in table:
+        counts = write_estimates(table, COUNT, ("count_mean", "count_lower", "count_upper"))
+        columns.append(Column("Count in a new sample", counts))
+    return Table(caption, columns)
+
+
+def _name_rows(labels: pd.DataFrame, table: pd.DataFrame) -> list[str]:
+    names = np.array(name_units(labels), object)[
+        labels.groupby(list(labels), sort=False, dropna=False).ngroup()
+    ]
+    return (
+        [f"{n}, {year}" for n, year in zip(names, table["year"], strict=True)]
+        if "year" in table
+        else [*names]
+    )
