@@ -1,0 +1,112 @@
+"""Compare the fast engine with NUTS on real and simulated surveys.
+
+    MBGPY_DATA_DIR=data python benchmarks/mcmc_agreement.py [CASE ...]
+
+The cases are benin, rare, ten_positives, gambia and rongelap; by default all. A difference is the mean of
+|Laplace's mean - NUTS's| in NUTS's posterior sds, and a width ratio is the median of Laplace's 95% interval
+over NUTS's. A floor is the time that one core needs to draw a float32 normal for each of Benin's cells and
+1,000 draws, measured in this run.
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import arviz
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from affine import Affine
+
+import mbgpy
+from mbgpy.datasets import load_benin, simulate_country
+from mbgpy.io.rasters import make_raster
+
+BENIN_CELLS = 5_738
+
+
+def benin():
+    return load_benin().runner_arguments()
+
+
+def rare():
+    """Simulated, at a prevalence of 2%."""
+    return simulate_country(prevalence=0.02, seed=2).runner_arguments()
+
+
+def with_positives(count, seed=3):
+    """A simulated survey of a rare outcome, in which only so many of the positives are kept."""
+    country = simulate_country(prevalence=0.01, spatial_sd=0.8, seed=seed)
+    kept = np.random.default_rng(seed).multivariate_hypergeometric(country.outcomes["indicator"], count)
+    return replace(country, outcomes=country.outcomes.assign(indicator=kept)).runner_arguments()
+
+
+def ten_positives():
+    return with_positives(10)
+
+
+def gridded(survey, outline, cell_size, districts):
+    """Runner arguments for a survey that has only an outline: its districts are strips from west to east."""
+    west, south, east, north = outline.total_bounds
+    cuts = np.linspace(west, east, districts + 1)
+    strips = shapely.box(cuts[:-1], south, cuts[1:], north)
+    polygons = gpd.GeoDataFrame(
+        {"district": range(districts)},
+        geometry=shapely.intersection(strips, outline.union_all()),
+        crs=outline.crs,
+    )
+    shape = int((north - south) / cell_size) + 1, int((east - west) / cell_size) + 1
+    template = make_raster(np.ones(shape), Affine(cell_size, 0, west, 0, -cell_size, north), outline.crs)
+    id_raster = mbgpy.build_id_raster(polygons, template)
+    return {
+        "input_data": survey,
+        "id_raster": id_raster,
+        "aggregation_table": mbgpy.build_aggregation_table(polygons, id_raster, "district"),
+        "aggregation_levels": {"district": ["district"]},
+    }
+
+
+def gambia():
+    folder = Path(os.environ["MBGPY_DATA_DIR"]) / "gambia"
+    children = pd.read_csv(folder / "gambia.csv")
+    villages = children.groupby(["x", "y"])["pos"].agg(indicator="sum", samplesize="size").reset_index()
+    return gridded(villages, gpd.read_file(folder / "gambia_outline_derived.gpkg"), 2000, 20)
+
+
+def rongelap():
+    folder = Path(os.environ["MBGPY_DATA_DIR"]) / "rongelap"
+    sites = pd.read_csv(folder / "rongelap.csv").rename(columns={"count": "indicator", "time": "samplesize"})
+    return gridded(sites, gpd.read_file(folder / "rongelap_borders.gpkg"), 40, 20) | {"family": "poisson"}
+
+
+CASES = {case.__name__: case for case in (benin, rare, ten_positives, gambia, rongelap)}
+
+
+def floor_seconds():
+    rng, block, times = np.random.default_rng(0), np.empty(2_000_000, "float32"), []
+    for _ in range(15):
+        start = time.process_time()
+        rng.standard_normal(dtype="float32", out=block)
+        times.append(time.process_time() - start)
+    return np.median(times) / block.size * BENIN_CELLS * 1000
+
+
+def report(name, runner):
+    runner.fit_mbg_model()
+    fit = runner.fit
+    ess = arviz.ess(fit.trace, var_names=[each.name for each in fit.model.hyperparameters])
+    print(f"\n{name}: {sum(field.size for field in fit.model.fields):,} mesh nodes")
+    print(f"NUTS after compilation: {fit.seconds:.1f} s, {fit.seconds / floor_seconds():,.0f} floors")
+    print("Bulk ESS:", ", ".join(f"{each} {float(value):,.0f}" for each, value in ess.data_vars.items()))
+    print(runner.check_against_mcmc(), flush=True)
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(CASES)
+    if unknown := set(names) - set(CASES):
+        sys.exit(f"Unknown case {', '.join(sorted(unknown))}. Choose from: {', '.join(CASES)}.")
+    for name in names:
+        report(name, mbgpy.ModelRunner(**CASES[name](), engine="pymc", seed=1, verbose=False))
