@@ -10,10 +10,19 @@ from mbgpy.inference.posterior import Posterior
 from mbgpy.inputs.data import Covariates, Inputs
 from mbgpy.model.terms import Places
 from mbgpy.parallel import map_threads, random_stream
+from mbgpy.prediction.noise import add_noise
 from mbgpy.prediction.raked import Raking
 from mbgpy.progress import track
 
 _VALUES_IN_A_BLOCK = 500_000  # 2 MB of float32: near the cache, yet worth a block's Python overhead
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each block's arrays back to the system, which would triple a pass's time.
+
+    It keeps up to twice the largest array yet freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    np.empty(16_000_000, np.uint8)
 
 
 def cell_places(inputs: Inputs, posterior: Posterior, cell: np.ndarray, period: np.ndarray) -> Places:
@@ -96,8 +105,7 @@ class Surface:
         eta = self.posterior.linear_predictor(places, self.features.at(cell, block.period), np.float32)
         if self.with_nugget and self.posterior.nugget_sd is not None:
             rng = random_stream(self.seed, "cell nuggets", block.period, block.cells.start)
-            noise = rng.standard_normal(eta.shape, dtype=np.float32)
-            eta += np.multiply(noise, self.posterior.nugget_sd.astype(np.float32), out=noise)
+            add_noise(eta, self.posterior.nugget_sd, rng)
         return eta
 
     def outcome(self, eta: np.ndarray, cell: np.ndarray, layer: int) -> np.ndarray:
@@ -126,6 +134,7 @@ class Surface:
                 for reducer, parts in zip(reducers, reads_parts, strict=True)
             ]
 
+        _keep_freed_memory()
         blocks = self.blocks() if blocks is None else blocks
         results = track(map_threads(measure, blocks, self.n_jobs), len(blocks), "Predicting", verbose)
         for measured, block in zip(results, blocks, strict=True):
