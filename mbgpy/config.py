@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import charset_normalizer
 from pydantic import (
@@ -21,11 +21,12 @@ from pydantic import (
 )
 
 from mbgpy.errors import InputError
+from mbgpy.prediction.questions import Questions
 from mbgpy.settings import ModelSettings, Names, Options, Positive, PredictionSettings
 
 _LARGEST_CONFIG = 1_000_000  # bytes
 _BACKSLASH = "In a path, write / for each backslash, or use 'single quotes'."
-_OWN_TABLES = {"validity", "parameters", "submodels", "problems"}
+_OWN_TABLES = {"validity", "parameters", "submodels"}
 _NOT_A_FILE_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)')
 
 
@@ -82,6 +83,43 @@ class Output(Options):
 
     report: bool = True
     saved_model: bool = True
+    geopackage: bool = False
+    """Each level's table with its polygons too."""
+    zarr: bool = False
+    """Every draw of every cell."""
+
+
+class Comparison(Options):
+    """The folds of `mbgpy compare`."""
+
+    method: Literal["random", "halves", "blocks", "regions", "column", "years", "forecast"] = "random"
+    folds: Annotated[int, Field(ge=1)] | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
+    size_km: Positive | None = None
+    buffer_km: Annotated[float, Field(ge=0)] | None = None
+    column: str | None = None
+    horizon: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        needed, optional = _FOLD_OPTIONS[self.method]
+        if absent := needed - self.model_fields_set:
+            raise ValueError(f'method = "{self.method}" needs {absent.pop()}.')
+        for name in sorted(self.model_fields_set - needed - optional - {"method"}):
+            methods = [f'"{method}"' for method, (a, b) in _FOLD_OPTIONS.items() if name in a | b]
+            raise ValueError(f"{name} needs method = {' or '.join(methods)}.")
+        return self
+
+
+_FOLD_OPTIONS: dict[str, tuple[set[str], set[str]]] = {
+    "random": (set(), {"folds", "repeats"}),
+    "halves": (set(), {"repeats"}),
+    "blocks": ({"size_km"}, {"folds", "buffer_km"}),
+    "regions": ({"column"}, set()),
+    "column": ({"column"}, set()),
+    "years": (set(), set()),
+    "forecast": (set(), {"folds", "horizon"}),
+}
 
 
 class Config(Options):
@@ -102,7 +140,15 @@ class Config(Options):
     model: Candidate
     models: dict[str, Candidate] = Field(default_factory=dict)
     prediction: PredictionSettings = Field(default_factory=PredictionSettings)
+    comparison: Comparison = Field(default_factory=Comparison)
+    answers: Questions | None = None
     output: Output = Field(default_factory=Output)
+
+    @property
+    def answer_files(self) -> list[Path]:
+        """The files that the questions name."""
+        questions = [each for _, each in self.answers or () if isinstance(each, Options)]
+        return [value for each in questions for _, value in each if isinstance(value, Path)]
 
     def choose(self, name: str | None) -> Candidate:
         """The model of this name, or `[model]` without one."""
@@ -132,6 +178,16 @@ class Config(Options):
             raise ValueError(f"{strays[0]} belongs {_TOP}.")
         return table
 
+    @field_validator("answers")
+    @classmethod
+    def _locate_answers(cls, asked: Questions, info: ValidationInfo) -> Questions:
+        moved = {}
+        for name, field in (("rake", "targets"), ("points", "table"), ("direct", "polygons")):
+            source = getattr(question := getattr(asked, name), field, None)
+            if source is not None and not (name == "rake" and isinstance(source, dict)):
+                moved[name] = question.model_copy(update={field: _locate(source, info)})
+        return asked.model_copy(update=moved)
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.resolution is not None and (self.polygons is None or self.template_raster is not None):
@@ -142,7 +198,29 @@ class Config(Options):
             if model.aggregation_levels and not (self.polygons and self.polygon_id_field):
                 raise ValueError("Estimates by area need both polygons and polygon_id_field.")
             _check_level_names(model.aggregation_levels or {})
+        if self.answers is not None:
+            self._check_answers(self.answers)
         return self
+
+    def _check_answers(self, asked: Questions) -> None:
+        """What can be refused before the fit."""
+        models = (self.model, *self.models.values())
+        levels = {level: None for model in models for level in model.aggregation_levels or {}}
+        for level in (*(asked.levels or ()), *asked.pairwise, *([asked.rake.level] if asked.rake else [])):
+            if level not in levels:
+                raise ValueError(
+                    f"answers: there is no level {level!r}. There are: {', '.join(levels) or 'none'}."
+                )
+        if (asked.ranks or asked.direct) and not levels:
+            raise ValueError("answers: ranks and direct need polygons and polygon_id_field.")
+        if asked.counts and self.population_raster is None:
+            raise ValueError("answers: counts needs population_raster.")
+        if asked.counts and "total" in map(str.casefold, levels):
+            raise ValueError(
+                "answers: counts writes total_counts.csv, so give the level 'total' another name."
+            )
+        if asked.change and not any(model.time_field for model in models):
+            raise ValueError("answers: change needs time_field under [model].")
 
 
 _TOP = "at the top of the file, above the first [heading]"

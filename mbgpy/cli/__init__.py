@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cyclopts import App, Parameter
 
 from mbgpy.cli.select import select
-from mbgpy.cli.studies import check, example, run
+from mbgpy.cli.studies import check, compare, example, run
 from mbgpy.cli.terminal import FAILURES, Messages, describe_failure, say
 
 app = App(
@@ -18,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for position, command in enumerate([example, check, run, select]):
+for position, command in enumerate([example, check, run, compare, select]):
     app.command(command, sort_key=position)
 
 

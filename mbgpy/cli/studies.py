@@ -1,8 +1,13 @@
-"""The commands that work from a config."""
+"""The commands that work from configs."""
 
+import os
+import shlex
+import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Literal
 
-from mbgpy.cli.terminal import BAD_INPUT, say, show_table
+from mbgpy.cli.terminal import BAD_INPUT, say
 
 
 def example(directory: Path, /) -> None:
@@ -15,7 +20,7 @@ def example(directory: Path, /) -> None:
     """
     from mbgpy.datasets.example import write_example
 
-    config = write_example(directory)
+    config = shlex.quote(write_example(directory).as_posix())
     say(f"Wrote the simulated example to {directory}. Next:\n  mbgpy run {config} --out results")
 
 
@@ -28,40 +33,106 @@ def check(config: Path, /) -> None:
         A TOML file. All its models are checked.
     """
     from mbgpy.config import read_config
-    from mbgpy.study import Study
+    from mbgpy.workflow.study import Study
 
     study = Study.read(read_config(config))
     problems = study.find_problems([study.config.model, *study.config.models.values()])
     for problem in problems:
         say(f"{problem.severity.capitalize()}: {problem}")
     errors = sum(problem.severity == "error" for problem in problems)
-    say(f"{config}: {errors} errors, {len(problems) - errors} notes.")
+    counts = {"error": errors, "note": len(problems) - errors}
+    say(f"{config}: " + ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items()))
     if errors:
         raise SystemExit(BAD_INPUT)
 
 
-def run(config: Path, /, *, out: Path, model: str | None = None, overwrite: bool = False) -> None:
-    """Fit a config's model, and write its maps and tables.
+def run(
+    configs: list[Path],
+    /,
+    *,
+    out: Path,
+    model: str | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    n_jobs: int | None = None,
+    quiet: bool = False,
+) -> None:
+    """Fit a config's model, and write its maps, tables and report.
 
     Parameters
     ----------
-    config
-        A TOML file.
+    configs
+        A TOML file. Several make a batch, with a folder for each, that resumes where it stopped.
     out
         The directory for the results.
     model
         Fit the config's [models.NAME] instead of its [model].
     overwrite
         Replace the results that are there.
+    scheduler
+        The address of a Dask scheduler to work on.
+    n_jobs
+        Cores to use; by default all.
+    quiet
+        Show only warnings and errors.
     """
-    from mbgpy.config import read_config
-    from mbgpy.io.whole import whole_directory
-    from mbgpy.outputs import write_run
-    from mbgpy.study import Study
+    _execute("run", configs, out, model, overwrite, scheduler, n_jobs, quiet)
 
-    read = read_config(config)
-    with whole_directory(out, overwrite=overwrite) as draft:
-        study = Study.read(read)
-        runner = study.runner(read.choose(model))
-        write_run(study, runner, draft)
-    show_table("Parameters", runner.parameter_summary().reset_index())
+
+def compare(
+    configs: list[Path],
+    /,
+    *,
+    out: Path | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    n_jobs: int | None = None,
+    quiet: bool = False,
+) -> None:
+    """Cross-validate a config's models, and say which to trust.
+
+    Parameters
+    ----------
+    configs
+        TOML files with their candidates under [models.NAME]. Several give one table by country and model.
+    out
+        A directory for the tables and the report. With it, a batch resumes where it stopped.
+    overwrite
+        Replace the results that are there.
+    scheduler
+        The address of a Dask scheduler to work on.
+    n_jobs
+        Cores to use; by default all.
+    quiet
+        Show only warnings and errors.
+    """
+    _execute("compare", configs, out, None, overwrite, scheduler, n_jobs, quiet)
+
+
+def _execute(
+    command: Literal["run", "compare"],
+    configs: list[Path],
+    out: Path | None,
+    model: str | None,
+    overwrite: bool,
+    scheduler: str | None,
+    n_jobs: int | None,
+    quiet: bool,
+) -> None:
+    from mbgpy.cli.session import Session
+    from mbgpy.workflow.task import Task
+
+    def absolute(path: Path | str) -> Path:
+        """A worker has another working directory. Links stay, since paths are relative to the config."""
+        return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+    options: dict[str, object] = {} if n_jobs is None else {"n_jobs": n_jobs}
+    if quiet or len(configs) > 1:
+        options["verbose"] = False
+    with nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
+        task = Task(command, absolute(configs[0]), absolute(folder), model, overwrite, options=options)
+        session = Session(scheduler, out, quiet)
+        if len(configs) == 1:
+            session.one(task)
+        else:
+            session.many(task, list(map(absolute, configs)))

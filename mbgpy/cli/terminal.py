@@ -3,6 +3,8 @@
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mbgpy.errors import FitError, InputError
@@ -53,3 +55,16 @@ class Messages(logging.Handler):
         if (message := record.getMessage()) not in self.seen:
             self.seen.add(message)
             say(f"Warning: {message}", error=True)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """Keep `Messages` silent: a batch shows each study's warnings under its name."""
+    handlers = [each for each in logging.getLogger("mbgpy").handlers if isinstance(each, Messages)]
+    for handler in handlers:
+        handler.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.setLevel(logging.WARNING)

@@ -33,6 +33,12 @@ region = ["region_code", "region"]
 [model]
 family = "binomial"
 
+# Probabilities above a threshold, children affected, and ranks.
+[answers]
+thresholds = [0.3]
+counts = true
+ranks = true
+
 # The candidates for `mbgpy compare`.
 [models.spatial]
 use_gp = true

@@ -1,7 +1,7 @@
 """Saving a runner, and loading it again."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -23,6 +23,17 @@ if TYPE_CHECKING:
     from mbgpy.storage.model import SavedModel
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SavedSurface(Surface):
+    """A surface cut into the blocks that it was saved with, since they fix the cells' nuggets."""
+
+    saved_block_cells: int
+
+    @property
+    def block_cells(self) -> int:
+        return self.saved_block_cells
 
 
 class Saving(Pipeline):
@@ -52,7 +63,15 @@ class Saving(Pipeline):
         """
         from mbgpy.storage.model import Estimates, SavedModel, write_model
 
-        posterior, cells = self._fitted(), self.grid_cell_predictions
+        posterior, estimates = self._fitted(), None
+        if (cells := self.grid_cell_predictions) is not None:
+            estimates = Estimates(
+                cells.ui_width,
+                cells.summaries,
+                self.aggregated_predictions,
+                cells.surface.block_cells,
+                cells.surface.raking,
+            )
         assert self.features is not None
         model = SavedModel(
             inputs=self.inputs,
@@ -62,7 +81,7 @@ class Saving(Pipeline):
             posterior=posterior,
             advice=self.health.advice if self.health else (),
             submodels=self.submodel_summary if self.settings.use_stacking else None,
-            estimates=cells and Estimates(cells.ui_width, cells.summaries, self.aggregated_predictions),
+            estimates=estimates,
         )
         if self._saved is not None and self.fit is None:
             model = replace(model, version=self._saved.version)
@@ -78,19 +97,21 @@ class Saving(Pipeline):
         runner.health = Health(saved.advice)
         if (estimates := saved.estimates) is not None:
             assert settings.seed is not None
-            surface = Surface(
+            surface = _SavedSurface(
                 saved.inputs,
                 saved.posterior,
                 saved.features,
                 settings.seed,
                 settings.nugget_in_predict,
                 settings.n_jobs,
+                raking=estimates.raking,
+                saved_block_cells=estimates.block_cells,
             )
             runner.grid_cell_predictions = GridCellPredictions(surface, estimates.ui_width, estimates.cells)
             runner.aggregated_predictions = estimates.levels
             if not _gives_same_draws(runner.grid_cell_predictions):
                 logger.warning(
-                    f"{path.name}, made by mbgpy {saved.version}, has its maps and tables as they were saved, "
+                    f"{path.name}, made by mbgpy {saved.version}, has its maps and tables as saved, "
                     "but this installation draws other random numbers for its cells. Call "
                     "generate_predictions() to bring the maps and tables in line with new answers."
                 )

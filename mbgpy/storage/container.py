@@ -99,8 +99,8 @@ def read_archive(path: Path) -> Archive:
         raise foreign
     if version != [FORMAT_VERSION]:
         raise InputError(
-            f"{path.name} is in format {', '.join(map(str, version))}, from a newer mbgpy; this release reads "
-            f"format {FORMAT_VERSION}. Upgrade mbgpy."
+            f"{path.name} is in format {', '.join(map(str, version))}, from a newer mbgpy; this release "
+            f"reads format {FORMAT_VERSION}. Upgrade mbgpy."
         )
     if not is_sealed:
         raise damaged

@@ -13,6 +13,7 @@ from mbgpy.inputs.data import Covariates, Inputs
 from mbgpy.io.whole import Destination
 from mbgpy.model.fixed import Features
 from mbgpy.prediction.polygons import AggregatedPredictions
+from mbgpy.prediction.raked import Raking
 from mbgpy.settings import ModelSettings
 from mbgpy.storage.container import Archive, read_archive, write_archive
 from mbgpy.storage.inputs import get_inputs, get_layers, put_inputs, put_layers
@@ -31,6 +32,9 @@ class Estimates:
     cells: np.ndarray
     """Mean, lower and upper, each as mapped years × cells."""
     levels: dict[str, AggregatedPredictions]
+    block_cells: int
+    """The cells that share one random stream of nuggets."""
+    raking: Raking | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +106,17 @@ def read_model(path: Path) -> SavedModel:
 
 
 def _put_estimates(archive: Archive, estimates: Estimates) -> None:
-    archive.description["ui_width"] = estimates.ui_width
+    raking = estimates.raking
+    archive.description |= {
+        "ui_width": estimates.ui_width,
+        "block_cells": estimates.block_cells,
+        "raked_level": raking and raking.level,
+    }
+    if raking is not None:
+        archive.put("raking_starts", "cell_bound", raking.starts)
+        archive.put("raking_unit", "raking_part", raking.unit)
+        archive.put("raking_fraction", "raking_part", raking.fraction)
+        archive.put("raking_shifts", "mapped_year raked_unit raking_draw", raking.shifts)
     for name, values in zip(_BOUNDS, estimates.cells, strict=True):
         archive.put(f"cell_{name}", "mapped_year cell", values)
     for number, level in enumerate(estimates.levels.values()):
@@ -113,14 +127,18 @@ def _put_estimates(archive: Archive, estimates: Estimates) -> None:
 
 
 def _get_estimates(archive: Archive) -> Estimates:
-    ui_width = archive.description["ui_width"]
+    said, raking = archive.description, None
+    if said["raked_level"] is not None:
+        parts = {name: archive[f"raking_{name}"] for name in ("starts", "unit", "fraction", "shifts")}
+        raking = Raking(level=said["raked_level"], **parts)
     levels = {
         name: AggregatedPredictions(
             units=get_table(archive, f"level_{number}_rows"),
             values=archive[f"level_{number}_draws"],
             population=archive[f"level_{number}_population"],
-            ui_width=ui_width,
+            ui_width=said["ui_width"],
         )
-        for number, name in enumerate(archive.description["levels"] or ())
+        for number, name in enumerate(said["levels"] or ())
     }
-    return Estimates(ui_width, np.stack([archive[f"cell_{name}"] for name in _BOUNDS]), levels)
+    cells = np.stack([archive[f"cell_{name}"] for name in _BOUNDS])
+    return Estimates(said["ui_width"], cells, levels, said["block_cells"], raking)

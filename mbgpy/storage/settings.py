@@ -21,7 +21,7 @@ class RecordedEstimator:
         """Raise `InputError`."""
         raise InputError(
             f"This needs a new fit, which a saved model cannot give: its submodel {self.name!r} was "
-            f"{self.text}, and a file records an estimator as text only. Make a ModelRunner with that estimator."
+            f"{self.text}, and a file records an estimator as text only. Make a ModelRunner with it."
         )
 
     predict = get_params = fit

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,13 +25,12 @@ from mbgpy.runner import ModelRunner
 
 @contextmanager
 def collect_warnings() -> Iterator[list[str]]:
-    """Yield a list that gains each distinct warning logged by this thread; other handlers still get them."""
+    """Yield a list that gains each distinct warning that mbgpy logs; other handlers still get them."""
     messages: list[str] = []
-    thread = threading.get_ident()
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread and record.getMessage() not in messages:
+            if record.getMessage() not in messages:
                 messages.append(record.getMessage())
 
     logging.getLogger("mbgpy").addHandler(handler := Collector(logging.WARNING))
@@ -130,6 +128,9 @@ def _read_sources(config: Config, findings: Findings) -> tuple[dict[str, Any], g
             if twice := [name for name in loaded if name in covariates]:
                 raise InputError(f"[covariate_rasters] has {list_some(twice)} too. Keep one of each.")
             covariates |= loaded
+    for path in config.answer_files:
+        if not path.exists():
+            findings.add("error", "answers", f"there is no file {path}.")
     return sources, polygons
 
 

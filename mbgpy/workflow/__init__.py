@@ -1,0 +1,1 @@
+"""From configs to folders of results: what the command line does."""

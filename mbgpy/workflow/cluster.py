@@ -1,0 +1,70 @@
+"""Tasks on this machine, or on a Dask cluster."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+
+from mbgpy.errors import InputError
+from mbgpy.workflow.task import Outcome, Task, perform
+
+
+@contextmanager
+def connect(scheduler: str | None) -> Iterator[Any]:
+    """Yield a client of this Dask scheduler; None without one."""
+    if scheduler is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install it with: pip install 'mbgpy[dask]'") from None
+    try:
+        client = Client(scheduler.strip() or "?")
+    except ValueError:
+        raise InputError(
+            f"--scheduler takes an address such as tcp://host:8786, not {scheduler!r}."
+        ) from None
+    with client:
+        yield client
+
+
+def perform_all(
+    tasks: Mapping[str, Task], client: Any, shares_files: bool = True
+) -> Iterator[tuple[str, Outcome]]:
+    """Each task's name and outcome, as it ends. One that fails does not stop the others.
+
+    A cluster takes whole studies, unless comparisons are too few to fill it: then it takes their folds.
+    """
+    if client is None:
+        yield from _one_by_one(tasks)
+    elif all(task.command == "compare" for task in tasks.values()) and (
+        not shares_files or len(tasks) < max(len(client.nthreads()), 2)
+    ):
+        with joblib.parallel_config(backend="dask", client=client):
+            yield from _one_by_one(tasks)
+    else:
+        yield from _on_workers(tasks, client)
+
+
+def _one_by_one(tasks: Mapping[str, Task]) -> Iterator[tuple[str, Outcome]]:
+    for name, task in tasks.items():
+        try:
+            outcome = perform(task)
+        except Exception as error:
+            outcome = Outcome("failed", error=error)
+        yield name, outcome
+
+
+def _on_workers(tasks: Mapping[str, Task], client: Any) -> Iterator[tuple[str, Outcome]]:
+    """Not through joblib, which would give up every study if one kept killing its workers."""
+    from distributed import as_completed
+
+    names = {client.submit(perform, task, pure=False): name for name, task in tasks.items()}
+    for future in as_completed(names):
+        try:
+            outcome = future.result()
+        except Exception as error:
+            outcome = Outcome("failed", error=error)
+        yield names[future], outcome

@@ -1,0 +1,71 @@
+"""A config's comparison: worked out, or taken up again from its folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mbgpy import folds
+from mbgpy.comparison import ModelComparison, compare_models
+from mbgpy.comparison.candidates import Candidate
+from mbgpy.runner import ModelRunner
+from mbgpy.storage.comparison import read_scores, write_scores
+from mbgpy.workflow.study import Study
+
+_SCORES = "scores.nc"
+
+
+def compare_study(study: Study, runners: Mapping[str, ModelRunner], folder: Path) -> ModelComparison:
+    """Cross-validate the models, and keep the exact scores in a draft folder."""
+    result = compare_models(runners, choose_folds(study), n_samples=study.config.prediction.n_samples)
+    tables = {
+        "summary": result.summary.reset_index(),
+        "by_fold": result.by_fold,
+        "pointwise": result.pointwise,
+        "null": result.null.to_frame().T,
+        "seed": pd.DataFrame({"seed": [str(result.seed)]}),
+    }
+    write_scores(tables, result.folds, folder / _SCORES)
+    return result
+
+
+def restore_comparison(study: Study, runners: Mapping[str, ModelRunner], folder: Path) -> ModelComparison:
+    """What `compare_study` returned for these same models."""
+    tables, made = read_scores(folder / _SCORES)
+    seed = int(tables["seed"].iloc[0, 0])
+    return ModelComparison(
+        summary=tables["summary"].set_index("model"),
+        by_fold=tables["by_fold"],
+        pointwise=tables["pointwise"],
+        null=tables["null"].iloc[0].rename("null"),
+        folds=made,
+        seed=seed,
+        n_samples=study.config.prediction.n_samples,
+        candidates={
+            name: Candidate(runner.inputs, runner.settings.model_copy(update={"seed": seed}))
+            for name, runner in runners.items()
+        },
+    )
+
+
+def choose_folds(study: Study) -> Any:
+    """The `folds` argument of `compare_models` that the config asks for."""
+    asked = study.config.comparison
+    options = asked.model_dump(exclude={"method"}, exclude_none=True)
+    if "folds" in options:
+        options["n_splits"] = options.pop("folds")
+    if asked.method == "column":
+        return asked.column
+    if asked.method == "regions":
+        if study.polygons is not None and asked.column in study.polygons:
+            return folds.LeaveOneRegionOut(study.polygons, asked.column)
+        return folds.LeaveOneRegionOut(asked.column)
+    splitters: dict[str, Any] = {
+        "random": folds.RandomFolds,
+        "halves": folds.RandomHalves,
+        "blocks": folds.SpatialBlocks,
+        "years": folds.LeaveOneYearOut,
+        "forecast": folds.Forecast,
+    }
+    return splitters[asked.method](**options)

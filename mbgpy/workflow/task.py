@@ -1,0 +1,116 @@
+"""One config, to one folder of results that appears whole or not at all."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from mbgpy.config import read_config
+from mbgpy.errors import InputError
+from mbgpy.io.whole import list_contents, whole_directory
+from mbgpy.runner import ModelRunner
+from mbgpy.workflow.outputs import write_comparison, write_run
+from mbgpy.workflow.record import RECORD, describe_task, find_untouched, read_record, write_record
+from mbgpy.workflow.study import Study, collect_warnings
+
+if TYPE_CHECKING:
+    from mbgpy.comparison import ModelComparison
+
+# A Dask worker may have several threads, but warnings are collected by process, and a task uses every core.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to do with one config."""
+
+    command: Literal["run", "compare"]
+    config: Path
+    out: Path
+    model: str | None = None
+    overwrite: bool = False
+    may_reuse: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    """Options that change no result, in place of the config's: n_jobs and verbose."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What came of a task."""
+
+    status: Literal["done", "reused", "failed"]
+    seed: int | None = None
+    warnings: tuple[str, ...] = ()
+    shown: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """The tables that sum up a run, by title."""
+    comparison: "ModelComparison | None" = None
+    error: BaseException | None = None
+
+
+def perform(task: Task) -> Outcome:
+    """Do the task, unless it may reuse a folder that was made from the same inputs and settings."""
+    with _ONE_AT_A_TIME, collect_warnings() as warnings:
+        prepared = None
+        if task.may_reuse and task.out.is_dir() and list_contents(task.out):
+            prepared = _prepare(task)
+            if (outcome := _reuse(task, *prepared)) is not None:
+                return outcome
+        with whole_directory(task.out, overwrite=task.overwrite) as draft:
+            study, runners = prepared or _prepare(task)
+            record = describe_task(task.command, study, runners)
+            outcome = _work(task, study, runners, draft)
+            write_record(record, warnings, draft)
+            _remove_leftovers(task.out, draft)
+        return replace(outcome, warnings=tuple(warnings))
+
+
+def _prepare(task: Task) -> tuple[Study, dict[str, ModelRunner]]:
+    config = read_config(task.config)
+    models = {task.model or "": config.choose(task.model)}
+    if task.command == "compare":
+        models = config.models or {"model": config.model}
+    study = Study.read(config)
+    return study, {name: study.runner(model, **task.options) for name, model in models.items()}
+
+
+def _work(task: Task, study: Study, runners: dict[str, ModelRunner], draft: Path) -> Outcome:
+    if task.command == "run":
+        (runner,) = runners.values()
+        return Outcome("done", runner.settings.seed, shown=write_run(study, runner, draft))
+    from mbgpy.workflow.comparing import compare_study
+
+    result = compare_study(study, runners, draft)
+    write_comparison(study, result, draft)
+    return Outcome("done", result.seed, comparison=result)
+
+
+def _reuse(task: Task, study: Study, runners: dict[str, ModelRunner]) -> Outcome | None:
+    record = read_record(task.out / RECORD)
+    if record.get("key") != describe_task(task.command, study, runners)["key"]:
+        fault = "was not made from today's inputs, settings and mbgpy version"
+    elif len(find_untouched(record, task.out)) < len(record["files"]):
+        fault = "has files that were changed or removed since they were written"
+    else:
+        seed = next(iter(record["models"].values()))["settings"]["seed"]
+        outcome = Outcome("reused", seed, tuple(record["warnings"]))
+        if task.command == "run":
+            return outcome
+        from mbgpy.workflow.comparing import restore_comparison
+
+        return replace(outcome, comparison=restore_comparison(study, runners, task.out))
+    if not task.overwrite:
+        raise InputError(f"{task.out} {fault}. Replace it with --overwrite, which keeps what is up to date.")
+    return None
+
+
+def _remove_leftovers(out: Path, draft: Path) -> None:
+    """Remove what the last run wrote and this one does not, which would pass for one of its results."""
+    for path in find_untouched(read_record(out / RECORD), out):
+        if not (draft / path.relative_to(out)).exists():
+            path.unlink()
+            for folder in path.relative_to(out).parents[:-1]:
+                with suppress(OSError):  # it still holds something
+                    (out / folder).rmdir()
