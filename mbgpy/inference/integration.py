@@ -21,6 +21,7 @@ _AXIS_STEP = 1.7  # posterior sds
 # the probability that the last round may move. The wider the posterior, the more its shape matters.
 _EFFORT = ((0.6, 3, 0.04), (0.2, 1, 0.04), (0.0, 0, 0.15))
 _MOST_ROUNDS = 6
+_UNKNOWNS_FOR_ROUNDS = 15_000  # rounds × unknowns; a model is only large where its data are ample
 _CANDIDATES = 1000
 _SMALL_MODEL = 5000  # unknowns and rows
 
@@ -82,11 +83,12 @@ class ScorePosterior:
         fewest, settled = next(effort for sd, *effort in _EFFORT if sizes[0] ** -0.5 >= sd)
         candidates, log_proposal = self.base.propose(_CANDIDATES, rng)
         shares = special.softmax(-0.5 * np.sum(candidates**2, axis=1) - log_proposal)
-        for round_ in range(_MOST_ROUNDS + 1):
+        most = min(_MOST_ROUNDS, _UNKNOWNS_FOR_ROUNDS // max(geometry.size, 1))
+        for round_ in range(most + 1):
             log_density = self._interpolant()(candidates)
             shares, before = special.softmax(log_density - log_proposal), shares
             self.last_change = float(np.abs(shares - before).sum() / 2)
-            if (self.last_change < settled and round_ >= fewest) or round_ == _MOST_ROUNDS:
+            if (self.last_change < settled and round_ >= fewest) or round_ == most:
                 break
             # Flattening the density a little sends some points out into the tails.
             self._fill_gaps(geometry, candidates[resample(0.8 * log_density - log_proposal, 40 * count, rng)])

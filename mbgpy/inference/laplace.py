@@ -21,6 +21,7 @@ from mbgpy.inference.search import climb
 from mbgpy.inference.simplex import keep_weights_positive
 from mbgpy.inference.skew import correct_draws, count_paths
 from mbgpy.model.description import Model
+from mbgpy.model.mesh_size import EDGES_PER_RANGE, edge_for_roughness
 from mbgpy.parallel import random_stream, single_threaded_blas
 
 logger = logging.getLogger(__name__)
@@ -30,8 +31,8 @@ _REMEDY = (
     "the data cannot inform, or try engine='pymc'."
 )
 _FEWEST_MOVED = 0.5
-_MOST_REFINEMENTS = 4
-_WELL_IDENTIFIED = 0.5  # the sd of the range's logarithm below which the mesh is sized by it
+_MOST_REFINEMENTS = 6
+_WELL_IDENTIFIED = 0.5  # the posterior sd of a logarithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,23 +127,33 @@ def find_mode(model: Model) -> tuple[Approximation, np.ndarray]:
 
 
 def _refined(mode: Approximation, curvature: np.ndarray) -> Model | None:
-    """The model on finer meshes, if a well-identified range asks for them."""
+    """The model on finer meshes, if what is well identified of a field asks for them."""
     model = mode.gaussian.geometry.model
-    values, sds = model.values(mode.scores), np.sqrt(np.linalg.inv(curvature).diagonal())
+    values, nudged, covariance = (
+        model.values(mode.scores),
+        model.values(mode.scores + 1e-4),
+        np.linalg.inv(curvature),
+    )
+
+    def is_identified(powers: dict[str, int]) -> bool:
+        """Whether the product of these powers of hyperparameters is."""
+        slope = np.array(
+            [
+                1e4 * powers[name] * np.log(nudged[name] / values[name]) if name in powers else 0
+                for name in values
+            ]
+        )
+        return bool(slope @ covariance @ slope < _WELL_IDENTIFIED**2)
+
     meshes = []
     for number, field in enumerate(model.fields):
-        position = model.hyperparameters.index(field.range)
-        shorter, longer = field.range.value(mode.scores[position] + sds[position] * np.array([-1, 1]))
-        uncertainty = np.mean(mode.gaussian.eta_variance) / values[field.sd.name] ** 2
-        is_identified = np.log(longer / shorter) / 2 < _WELL_IDENTIFIED
-        finer = (
-            model.sizer.finer_mesh(number, field.mesh, values[field.range.name], uncertainty)
-            if is_identified
-            else field.mesh
-        )
-        meshes.append(finer)
-    return (
-        None
-        if all(a is b.mesh for a, b in zip(meshes, model.fields, strict=True))
-        else model.with_meshes(meshes)
-    )
+        range_, sd, wanted = field.range.name, field.sd.name, np.inf
+        if is_identified({range_: 1}):
+            wanted = values[range_] / EDGES_PER_RANGE
+        if number == 0 and is_identified({sd: 1, range_: -1}):  # it also takes up what a second field misses
+            wanted = min(
+                wanted, edge_for_roughness(values[sd], values[range_], mode.gaussian.eta_variance.mean())
+            )
+        meshes.append(model.sizer.finer_mesh(number, field.mesh, wanted))
+    is_same = all(mesh is field.mesh for mesh, field in zip(meshes, model.fields, strict=True))
+    return None if is_same else model.with_meshes(meshes)

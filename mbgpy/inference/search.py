@@ -8,7 +8,7 @@ from mbgpy.inference.gaussian import Geometry
 _LONGEST_STEP = 0.8  # in prior sds
 _CLOSE_ENOUGH = 0.05  # squared posterior sds from the mode; the integration mends the rest
 _NOISE = 0.02
-_MOST_STEPS = 80
+_MOST_STEPS = 200
 
 
 def evaluate_near(geometry: Geometry, start: Cavity, scores: np.ndarray) -> Approximation | None:

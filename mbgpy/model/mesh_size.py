@@ -10,7 +10,7 @@ from mbgpy.model.spde import kappa_of
 from mbgpy.settings import ModelSettings
 
 EDGES_PER_RANGE = 5
-_MOST_EDGES_PER_RANGE = 20
+_LARGEST_REFINEMENT = 2.5
 _UNRESOLVED_SHARE = 0.11  # of the posterior variance, which is what the mesh may add to the error
 _FIRST_NODES = (250, 1000)
 _LONG_FIELD_NODES = 200
@@ -45,21 +45,21 @@ class MeshSizer:
             edge = max(2 * edge, self.area.edge_for(_LONG_FIELD_NODES / self.n_years**0.4))
         return self._cover(edge)
 
-    def finer_mesh(self, field: int, mesh: Mesh, range_: float, uncertainty: float) -> Mesh:
-        """A mesh that resolves the fitted field, or `mesh` itself if that does or the user fixed it.
-
-        `uncertainty` is the linear predictor's posterior variance as a share of the field's variance.
-        """
-        # A mesh of edge h misses the wavelengths below 2h, which hold (κh / π)² of the variance.
-        by_data = np.pi * np.sqrt(_UNRESOLVED_SHARE * uncertainty) / kappa_of(range_)
-        edge = float(np.clip(by_data, range_ / _MOST_EDGES_PER_RANGE, range_ / EDGES_PER_RANGE))
-        if field:
-            edge = range_ / EDGES_PER_RANGE  # the first field takes up what this one misses
+    def finer_mesh(self, field: int, mesh: Mesh, wanted: float) -> Mesh:
+        """A mesh with edges nearer the `wanted` ones; `mesh` itself if the user fixed it or little is gained."""
+        # What a coarse mesh says of the field is rough, so it is trusted only so far.
+        edge = max(wanted, mesh.edge / _LARGEST_REFINEMENT, self.shortest_edge)
         if self.fixed_edge or edge > _WORTH_A_REFIT * mesh.edge:
             return mesh
-        affordable = min(max(1500, 2 * self.n_locations), _MOST_NODES) / 8**field / self.n_years**0.7
-        edge = max(edge, self.area.edge_for(min(affordable, _MOST_NODES / self.n_years)), self.shortest_edge)
+        affordable = min(max(1500, 2 * self.n_locations) / self.n_years**0.7, _MOST_NODES / self.n_years)
+        edge = max(edge, self.area.edge_for(affordable / 16**field))
         return mesh if edge > _WORTH_A_REFIT * mesh.edge else self._cover(edge)
 
     def _cover(self, edge: float) -> Mesh:
         return Mesh.cover(self.area, max(edge, self.shortest_edge), self.outer_edge)
+
+
+def edge_for_roughness(sd: float, range_: float, posterior_variance: float) -> float:
+    """The edge at which what the mesh misses is small beside what the data leave unknown."""
+    # A mesh of edge h misses the wavelengths below 2h, which hold (κh / π)² of the field's variance.
+    return float(np.pi * np.sqrt(_UNRESOLVED_SHARE * posterior_variance) / (sd * kappa_of(range_)))
