@@ -25,7 +25,7 @@ def keep_weights_positive(
     covariance = roots @ roots[:, free].mT
     precision = np.linalg.inv(covariance[:, free])
     to_weights = effects.spread[1 : 1 + n_weights, free]
-    # Moves along the covariance's axes mix well inside the simplex, and moves between two weights on its faces.
+    # Moves along the covariance's axes mix well inside the simplex; moves between two weights, on its faces.
     axes = np.linalg.eigh(precision[0])[1].T
     directions = [*axes, *(to_weights[a] - to_weights[b] for a, b in combinations(range(n_weights), 2))]
     pulls = [precision @ direction for direction in directions]

@@ -39,7 +39,8 @@ class Model:
     dispersion: StandardDeviation | None
     centres_fields: bool
     sizer: MeshSizer
-    effect_prior: str
+    fixed_priors: tuple[str, ...]
+    """The fixed effects' priors, in words."""
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -70,13 +71,7 @@ class Model:
 
     def describe_priors(self) -> list[str]:
         """Each prior in force, in a line."""
-        lines = [f"intercept ~ Normal(the pooled rate, {self.fixed.spread[0, 0]:.3g}) on the link scale"]
-        features = self.fixed.features
-        if features.n_stacked:
-            lines.append("stacking weights: nearly flat, non-negative, summing to one")
-        if len(features.names) > features.n_stacked:
-            lines.append(self.effect_prior)
-        return lines + [each.describe() for each in self.hyperparameters]
+        return [*self.fixed_priors, *(each.describe() for each in self.hyperparameters)]
 
 
 def build_model(inputs: Inputs, survey: Survey, features: Features, settings: ModelSettings) -> Model:
@@ -128,6 +123,14 @@ def build_model(inputs: Inputs, survey: Survey, features: Features, settings: Mo
 
     effect = settings.prior_covariate_effect
     effect_sd = threshold(effect) / special.ndtri(1 - effect.prob_above / 2)
+    priors = [f"intercept ~ Normal({level:.3g}, {INTERCEPT_SD * scale:.3g}) at the covariates' means"]
+    bound = f"> {threshold(effect):.3g}) = {effect.prob_above:g}"
+    if settings.use_stacking:
+        priors.append("stacking weights: nearly flat, non-negative, summing to one")
+    elif inputs.covariates.names:
+        priors.append(f"P(|effect of one sd of a covariate| {bound}")
+    if len(years) > 1:
+        priors.append(f"P(|trend from the first year to the last| {bound}")
     return Model(
         family,
         survey,
@@ -139,7 +142,7 @@ def build_model(inputs: Inputs, survey: Survey, features: Features, settings: Mo
         dispersion,
         settings.spde_integrate_to_zero,
         sizer,
-        f"P(|effect of one sd of a covariate| > {threshold(effect):.3g}) = {effect.prob_above:g}",
+        tuple(priors),
     )
 
 

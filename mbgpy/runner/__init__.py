@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-
+from mbgpy.inputs.data import Problem
+from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.inputs.prepare import prepare_inputs
+from mbgpy.model.description import build_model
 from mbgpy.model.families import get_family
+from mbgpy.model.fixed import Features
 from mbgpy.runner.answers import Answers
 from mbgpy.runner.mcmc import Mcmc
 from mbgpy.runner.saving import Saving
@@ -81,5 +84,40 @@ class ModelRunner(Answers, Validity, Mcmc, Saving):
         )
         self._start(inputs, settings)
 
+    def check_inputs(self) -> list[Problem]:
+        """List all that is worth knowing of the inputs, without a fit.
+
+        Errors have already stopped the runner from being made, in one `InputError` that lists them all. These
+        are the notes: what was moved or left out, collinear covariates, cells and people that get no
+        prediction, and where covariates lie outside the surveyed range.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = ModelRunner(**mbgpy.datasets.load_example().runner_arguments())
+        >>> [problem for problem in runner.check_inputs() if problem.severity == "error"]
+        []
+        """
+        return diagnose(self.inputs)
+
     def __repr__(self) -> str:
-        return "ModelRunner"
+        inputs, settings = self.inputs, self.settings
+        # Priors do not depend on the features, and learning those could take seconds.
+        model = build_model(inputs, inputs.survey, Features.none(len(inputs.survey)), settings)
+        covariates = ", ".join(dict.fromkeys(inputs.covariates.sources)) or "none"
+        if settings.use_stacking:
+            covariates += f", stacked by {', '.join(settings.stacking_model_settings)}"
+        years = f", years {inputs.years[0]} to {inputs.years[-1]}" if inputs.years else ""
+        state = "not fitted"
+        if self.posterior is not None:
+            nodes = " + ".join(f"{len(field.mesh):,}" for field in self.posterior.fields)
+            state = f"fitted, {self.posterior.n_draws:,} draws" + (nodes and f", {nodes} mesh nodes")
+        lines = [
+            f"ModelRunner: {model.family.name} with a {model.family.link_name} link ({state})",
+            f"Data: {len(inputs.survey):,} rows, {inputs.grid.n_cells:,} cells{years}",
+            f"Covariates: {covariates}",
+            f"Engine: {settings.engine}, seed {settings.seed}",
+            "Priors:",
+            *(f"  {prior}" for prior in model.describe_priors()),
+        ]
+        return "\n".join([*lines, *([repr(self.health)] if self.health else [])])

@@ -140,7 +140,7 @@ class Pipeline:
         self.generate_predictions(n_samples, ui_width)
 
     def parameter_summary(self, ui_width: float = 0.95) -> pd.DataFrame:
-        """The posterior `mean`, `sd`, `lower` and `upper` of each parameter; coefficients in their own units."""
+        """The posterior `mean`, `sd`, `lower` and `upper` of each parameter, in its own units."""
         return self._fitted().summary(PredictionSettings.parse({"ui_width": ui_width}).ui_width)
 
     @property
