@@ -1,4 +1,9 @@
 from .agreement import plot_agreement as plot_agreement
+from .answers import plot_change as plot_change
+from .answers import plot_classes as plot_classes
+from .answers import plot_direct as plot_direct
+from .answers import plot_exceedance as plot_exceedance
+from .answers import plot_ranks as plot_ranks
 from .estimates import plot_intervals as plot_intervals
 from .estimates import plot_trends as plot_trends
 from .maps import plot_districts as plot_districts

@@ -1,0 +1,104 @@
+"""Small fitted models, and plain dense computations to hold the streamed answers against."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import mbgpy
+from mbgpy.datasets import simulate_country
+from mbgpy.prediction import surface
+
+N_DRAWS = 200
+
+
+@pytest.fixture(scope="package", autouse=True)
+def small_blocks():
+    """Several blocks even in a small country, the last of them short."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(surface, "_VALUES_IN_A_BLOCK", 171 * N_DRAWS)
+        yield
+
+
+class Study:
+    """A fitted simulated country. With `holes`, district 1 has no people, district 2 no covariate."""
+
+    def __init__(self, years=None, holes=False, people=True, **options):
+        self.country = simulate_country(cells=500, districts=12, regions=3, clusters=150, years=years, seed=3)
+        self.arguments = arguments = self.country.runner_arguments()
+        self.table, ids = arguments["aggregation_table"], arguments["id_raster"]
+        self.valid = ids.notnull().to_numpy()
+        self.people = np.nan_to_num(
+            self.country.population.reindex_like(ids, method="nearest").to_numpy()[self.valid]
+        )
+        survey = self.country.outcomes
+        if holes:
+            self.people[self.cells_of(1)] = 0
+            evi = self.country.covariates["evi"].reindex_like(ids, method="nearest").to_numpy()[self.valid]
+            evi[self.cells_of(2)] = np.nan
+            arguments["covariate_rasters"]["evi"] = mbgpy.values_to_raster(evi, ids)
+            options["snap_distance_km"] = 100
+        if options.get("family") == "gaussian":
+            survey = survey.assign(indicator=survey["indicator"] / survey["samplesize"] + 1)
+        arguments["input_data"] = survey
+        arguments["population_raster"] = mbgpy.values_to_raster(self.people, ids) if people else None
+        time_field = "year" if years else None
+        self.runner = mbgpy.ModelRunner(**arguments, time_field=time_field, seed=1, verbose=False, **options)
+        self.runner.run_mbg_pipeline(N_DRAWS)
+
+    def cells_of(self, district):
+        return self.table.query("district_code == @district")["masked_pixel_id"].to_numpy() - 1
+
+    def shares(self, level):
+        """Units × cells, dense."""
+        codes, unit = np.unique(self.table[f"{level}_code"], return_inverse=True)
+        shares = np.zeros((len(codes), len(self.people)))
+        np.add.at(shares, (unit, self.table["masked_pixel_id"] - 1), self.table["area_fraction"])
+        return shares
+
+    def cells(self, raster):
+        return raster.to_numpy()[..., self.valid]
+
+    @property
+    def draws(self):
+        """Years × cells × draws."""
+        return self.runner.grid_cell_predictions.cell_draws.reshape(-1, len(self.people), N_DRAWS)
+
+    def counts(self, level):
+        """Years × units × draws."""
+        return (self.shares(level) * self.people) @ np.nan_to_num(self.draws)
+
+    def rates(self, level):
+        counted = (self.shares(level) * self.people) @ ~np.isnan(self.draws)
+        return self.counts(level) / np.where(counted > 0, counted, np.nan)
+
+
+@pytest.fixture(scope="package")
+def study():
+    """Makes each model once. Tests must leave its runner as it is."""
+    return cache(Study)
+
+
+@pytest.fixture(scope="package")
+def plain(study):
+    return study()
+
+
+@pytest.fixture(scope="package")
+def holed(study):
+    return study(holes=True)
+
+
+@pytest.fixture(scope="package")
+def yearly(study):
+    return study(years=(2019, 2020, 2021))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Call it for the number of passes over a runner's cells since the test began."""
+    blocks, original = [], surface.Surface.link_draws
+    monkeypatch.setattr(
+        surface.Surface, "link_draws", lambda self, block: blocks.append(block) or original(self, block)
+    )
+    return lambda runner: len(blocks) / len(runner.grid_cell_predictions.surface.blocks())
