@@ -94,7 +94,7 @@ def draw_shapes(ax: Axes, shapes: np.ndarray, **style: Any) -> PathCollection:
     codes = np.where(np.diff(ring, prepend=-1), Path.MOVETO, Path.LINETO).astype(Path.code_type)
     cuts = np.searchsorted(shape_of_part[part_of_ring[ring]], np.arange(1, len(shapes)))
     paths = [Path(*pair) for pair in zip(np.split(points, cuts), np.split(codes, cuts), strict=True)]
-    defaults = {
+    defaults: dict[str, Any] = {
         "linewidth": float(np.clip(4 / np.sqrt(len(shapes)), 0.05, 0.5)),
         "edgecolor": INK,
         "rasterized": len(shapes) > MOST_VECTOR_SHAPES,

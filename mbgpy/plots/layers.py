@@ -11,7 +11,9 @@ import pandas as pd
 import pyproj
 
 from mbgpy.errors import InputError
+from mbgpy.inputs.data import Survey
 from mbgpy.io.polygons import list_some, project_polygons
+from mbgpy.model.families import Family
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,19 @@ class Frame:
     def place(self, polygons: gpd.GeoDataFrame) -> np.ndarray:
         """The polygons' shapes in this frame's coordinates."""
         return project_polygons(polygons, self.crs, (self.west + self.east) / 2, "polygons", logger.info)
+
+
+def pool_clusters(survey: Survey, family: Family) -> pd.DataFrame:
+    """The `period`, `x`, `y`, `size` and `observed` outcome of each place, with its rows added up.
+
+    Rows for single people share a place, and the last drawn would otherwise hide the rest.
+    """
+    total = family.observed_rate(survey.indicator, survey.size) * survey.size
+    rows = pd.DataFrame(
+        {"period": survey.period, "x": survey.x, "y": survey.y, "size": survey.size, "total": total}
+    )
+    places = rows.groupby(["period", "x", "y"], as_index=False).sum()
+    return places.assign(observed=places.pop("total") / places["size"])
 
 
 def find_year(years: Sequence[int] | None, year: int | None) -> int:

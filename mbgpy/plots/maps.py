@@ -15,7 +15,7 @@ from mbgpy.io.polygons import PolygonSource, list_some, read_polygons
 from mbgpy.io.rasters import RasterSource
 from mbgpy.model.families import get_family
 from mbgpy.plots import canvas
-from mbgpy.plots.layers import Frame, find_year, match_units, rows_of_year, unit_columns
+from mbgpy.plots.layers import Frame, find_year, match_units, pool_clusters, rows_of_year, unit_columns
 from mbgpy.plots.measure import VALUE_COLOURS, WIDTH_COLOURS, ColourRange, Measure
 from mbgpy.plots.style import INK, require
 from mbgpy.prediction.cells import GridCellPredictions
@@ -166,6 +166,8 @@ def plot_survey(
 ) -> Axes:
     """Map the clusters, coloured by what was observed, with areas that grow with the sample size.
 
+    Rows at one place in one year are added up.
+
     Parameters
     ----------
     inputs
@@ -185,22 +187,21 @@ def plot_survey(
     >>> ax = plot_survey(runner.inputs, "binomial", ax=Figure().subplots())
     """
     require(inputs, Inputs, "runner.inputs")
-    survey, grid = inputs.survey, inputs.grid
-    observed = get_family(family).observed_rate(survey.indicator, survey.size)
-    measure, span = Measure.of(family, observed), ColourRange.of(observed, limits)
-    rows = np.argsort(-survey.size, kind="stable")  # small circles on top
+    places, grid = pool_clusters(inputs.survey, get_family(family)), inputs.grid
+    measure, span = Measure.of(family, places["observed"]), ColourRange.of(places["observed"], limits)
+    rows = places.sort_values("size", ascending=False, kind="stable")  # small circles on top
     if year is not None:
-        rows = rows[survey.period[rows] == find_year(inputs.years, year)]
+        rows = rows[rows["period"] == find_year(inputs.years, year)]
     frame = Frame.of(grid.bounds, grid.crs)
     ax = canvas.map_axes(frame, ax, year)
     canvas.draw_study_area(ax, grid, np.ones(grid.n_cells, bool), "#eeeeee")
     canvas.draw_outlines(ax, polygons, frame)
     typical = np.clip(9000 / max(len(rows), 1), 1, 30)
     points = ax.scatter(
-        grid.wrap(survey.x[rows]),
-        survey.y[rows],
-        typical * np.minimum(survey.size[rows] / np.median(survey.size), 4),
-        observed[rows],
+        grid.wrap(rows["x"].to_numpy()),
+        rows["y"],
+        typical * np.clip(rows["size"] / places["size"].median(), 0.1, 4),
+        rows["observed"],
         edgecolors=INK,
         linewidths=0.25 * (typical > 3),
         rasterized=len(rows) > canvas.MOST_VECTOR_SHAPES,

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbgpy.errors import InputError
 from mbgpy.model.families import get_family
 
 # ColorBrewer's ramps darken steadily, so they survive colour blindness and grey print.
@@ -17,7 +18,7 @@ CLASS_COLOURS = ("#4393c3", "#f3f1e9", "#b2182b")  # likely below, uncertain, li
 NO_ESTIMATE = "#cccccc"
 
 _TAIL = 0.5  # percent of values at each end that may not stretch a colour scale
-_MOST_SAMPLED = 200_000
+_MOST_SAMPLED = 500_000
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Measure:
         """A difference between two values, for a sentence."""
         return f"{self.number(value, sign)} {self._unit_of_difference}".rstrip()
 
-    def tick(self, value: float, _position: int | None = None) -> str:
+    def tick(self, value: float, _position: float | None = None) -> str:
         """A round value for an axis."""
         return f"{round(value * self.factor, 12):z,.10g}".replace("-", "−")
 
@@ -118,12 +119,15 @@ class ColourRange:
         """The `limits`, or by default a range that a few extreme values cannot stretch."""
         numbers = _finite_sample(values)
         if not len(numbers):
-            return cls(*(limits or (0, 1)), False, False)
+            limits = limits or (0, 1)
+            return cls(limits[0], limits[1], False, False)
         low, high = limits or map(float, np.percentile(numbers, [_TAIL, 100 - _TAIL], method="nearest"))
+        if low > high:
+            raise InputError(f"limits go from low to high, not from {low:g} to {high:g}.")
         if low == high:
             margin = abs(low) / 20 or 0.01
             low, high = low - margin * (low != 0), high + margin
-        return cls(low, high, bool(np.nanmin(values) < low), bool(np.nanmax(values) > high))
+        return cls(low, high, bool(numbers.min() < low), bool(numbers.max() > high))
 
     @classmethod
     def around_zero(cls, values: np.ndarray) -> Self:
@@ -134,8 +138,8 @@ class ColourRange:
 
 def _finite_sample(values: ArrayLike) -> np.ndarray:
     numbers = np.ravel(values)
-    numbers = numbers[np.isfinite(numbers)]
-    return numbers[:: len(numbers) // _MOST_SAMPLED + 1].astype(float)
+    numbers = numbers[:: len(numbers) // _MOST_SAMPLED + 1].astype(float)
+    return numbers[np.isfinite(numbers)]
 
 
 def _decimals(size: float, digits: int) -> int:

@@ -63,8 +63,9 @@ class Topics:
         if (raster := self.answers.rasters.get("raked_mean")) is not None:
             legend = self.legend.widened(values := self._values(raster))
             maps.append(self.sheet.map_cells(values, legend, f"Raked estimate{self._in_year}"))
-        line = f"The model was shifted in each area until it agreed with the target. {measure.label}:"
-        yield Topic(self.answers.titles["raking"], [line], maps, tabulate_raking(table, measure))
+        line = "The model was shifted in each area until it agreed with the target."
+        raking = tabulate_raking(in_year(table, self.year), measure)
+        yield Topic(self.answers.titles["raking"], [line], maps, raking)
 
     def _thresholds(self) -> Iterator[Topic]:
         measure, topics = self.legend.measure, {}

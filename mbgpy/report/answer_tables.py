@@ -105,9 +105,9 @@ def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False)
 def tabulate_raking(table: pd.DataFrame, measure: Measure) -> Table:
     """Each unit's target, between its estimates before and after raking."""
     names = _name_rows(table[unit_columns(table)], table)
-    headings = {"unraked": "Before", "target": "Target", "raked": "After"}
+    headings = {"unraked": f"{measure.label} before", "target": "Target", "raked": "After"}
     columns = [Column(heading, write_numbers(table[name], measure)) for name, heading in headings.items()]
-    return Table(f"Raking: {measure.label}", [Column("Area", names, is_numeric=False), *columns])
+    return Table("Raking", [Column("Area", names, is_numeric=False), *columns])
 
 
 def tabulate_points(table: pd.DataFrame, measure: Measure) -> Table:

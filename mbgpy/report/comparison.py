@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from mbgpy.comparison.result import ModelComparison
 from mbgpy.errors import InputError
 from mbgpy.inputs.diagnostics import diagnose
@@ -11,9 +13,10 @@ from mbgpy.plots.measure import Measure
 from mbgpy.report.details import list_settings
 from mbgpy.report.evidence import Evidence
 from mbgpy.report.page import write_page
-from mbgpy.report.tables import PERCENT, Column, Table, write_numbers
+from mbgpy.report.tables import PERCENT, Column, Table, place_bars, write_numbers
 
 _SCORE = Measure("Score", decimals=1)
+_CLEAR = 2  # standard errors
 
 
 def write_comparison_report(
@@ -65,12 +68,14 @@ def _describe(name: str, comparison: ModelComparison) -> dict[str, Any]:
     best, summary = comparison.candidates[comparison.best], comparison.summary
     calibration = comparison.calibration()
     measure = Measure.of(best.settings.family, calibration.pointwise["observed"])
-    close = summary.index[-summary["lpd_diff"] <= 2 * summary["lpd_diff_se"]]
+    close = summary.index[-summary["lpd_diff"] <= _CLEAR * summary["lpd_diff_se"]]
+    is_clear = -comparison.null["lpd_diff"] > _CLEAR * comparison.null["lpd_diff_se"]
     inputs = {id(each.inputs): each.inputs for each in comparison.candidates.values()}
     return {
         "name": name,
         "result": comparison,
         "rivals": [model for model in close if model != comparison.best],
+        "beats_baseline": "yes" if is_clear else "unclear" if comparison.beats_null else "no",
         "evidence": Evidence.of(calibration, measure),
         "table": _tabulate_models(comparison, measure),
         "problems": list(dict.fromkeys(problem for each in inputs.values() for problem in diagnose(each))),
@@ -79,21 +84,26 @@ def _describe(name: str, comparison: ModelComparison) -> dict[str, Any]:
 
 
 def _tabulate_models(comparison: ModelComparison, measure: Measure) -> Table:
-    scores = comparison.summary.sort_values("lpd_oos", ascending=False).reset_index()
-    names = [name + " (chosen)" * (name == comparison.best) for name in scores["model"]]
-    scores.loc[len(scores)] = comparison.null
+    names = [name + " (chosen)" * (name == comparison.best) for name in comparison.summary.index]
+    scores = pd.concat([comparison.summary, comparison.null.to_frame().T])
+    scores = scores.set_axis([*names, "Baseline: the same everywhere"]).sort_values(
+        "lpd_oos", ascending=False
+    )
     behind = zip(*(write_numbers(scores[name], _SCORE) for name in ("lpd_diff", "lpd_diff_se")), strict=True)
     finer = Measure(measure.name, measure.unit, measure.factor, measure.decimals + 1)
+    gap, reach = scores["lpd_diff"], _CLEAR * scores["lpd_diff_se"]
     return Table(
         "Held-out scores",
         [
-            Column("Model", [*names, "Baseline: the same everywhere"], is_numeric=False),
+            Column("Model", list(scores.index), is_numeric=False),
             Column("Score (LPD)", write_numbers(scores["lpd_oos"], _SCORE)),
-            Column("Gap to the top score", [f"{gap} ± {error}" for gap, error in behind]),
+            Column("Gap to the top score", [" ± ".join(pair) for pair in behind]),
             Column(measure.label_of_difference("Typical error"), write_numbers(scores["rmse_oos"], finer)),
             Column("Inside 95% interval (%)", write_numbers(scores["coverage"], PERCENT)),
             Column("Typical error on fitted clusters", write_numbers(scores["rmse_is"], finer)),
         ],
+        place_bars(pd.DataFrame({"lower": gap - reach, "mean": gap, "upper": gap + reach}), _SCORE),
+        sorted_by=1,
     )
 
 
@@ -104,7 +114,7 @@ def _tabulate_studies(studies: list[dict[str, Any]]) -> Table:
         [
             Column("Study", [study["name"] for study in studies], is_numeric=False),
             Column("Chosen model", [each.best for each in results], is_numeric=False),
-            Column("Beats the baseline", ["yes" if each.beats_null else "no" for each in results], False),
+            Column("Beats the baseline", [study["beats_baseline"] for study in studies], is_numeric=False),
             Column("Clusters", [f"{each.n_rows:,}" for each in evidence]),
             Column("Typical error", [each.error for each in evidence]),
             Column("Inside 95% interval (%)", [PERCENT.number(each.coverage) for each in evidence]),

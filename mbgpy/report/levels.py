@@ -15,6 +15,8 @@ from mbgpy.prediction.polygons import AggregatedPredictions
 from mbgpy.report.pictures import Sheet
 from mbgpy.report.tables import COUNT, Column, Table, place_bars, write_intervals, write_numbers
 
+_MOST_COLUMNS_WITH_BARS = 7
+
 
 @dataclass(frozen=True, eq=False)
 class LevelView:
@@ -101,7 +103,8 @@ class LevelView:
             columns.append(Column("Population", write_numbers(summary["population"], COUNT)))
         order = self.order.tolist()
         columns = [replace(each, cells=[each.cells[row] for row in order]) for each in columns]
-        return Table(f"Estimates by {self.name}", columns, place_bars(summary.iloc[order], measure), 1)
+        bars = place_bars(summary.iloc[order], measure) if len(columns) <= _MOST_COLUMNS_WITH_BARS else None
+        return Table(f"Estimates by {self.name}", columns, bars, 1)
 
 
 def locate_units(

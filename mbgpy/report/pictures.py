@@ -165,7 +165,7 @@ class Sheet:
 
 def has_room_for_borders(unit: np.ndarray) -> bool:
     """Whether units are large enough on the sheet to be outlined."""
-    return np.count_nonzero(_edges(unit)) <= _MOST_BORDER_SHARE * np.count_nonzero(unit >= 0)
+    return bool(_edges(unit).sum() <= _MOST_BORDER_SHARE * (unit >= 0).sum())
 
 
 def _find_borders(unit: np.ndarray) -> np.ndarray:

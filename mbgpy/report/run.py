@@ -5,13 +5,14 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from mbgpy.errors import InputError
 from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.io.polygons import PolygonSource, read_polygons
 from mbgpy.io.whole import Destination
 from mbgpy.parallel import random_stream
-from mbgpy.plots.layers import find_year
+from mbgpy.plots.layers import find_year, pool_clusters
 from mbgpy.plots.measure import VALUE_COLOURS, WIDTH_COLOURS, ColourRange, Measure
 from mbgpy.prediction.answers import AnswerSet
 from mbgpy.prediction.cells import GridCellPredictions
@@ -103,6 +104,7 @@ def write_report(
         sections.append(
             (level, _map_level(sheet, located[level.name], level, legend), level.tabulate(columns))
         )
+    places = pool_clusters(inputs.survey, cells.surface.posterior.family)
     finest = (LevelAnswers(levels[-1], answers), located[levels[-1].name]) if levels else None
     write_page(
         "run.html",
@@ -118,7 +120,8 @@ def write_report(
         overall=levels[0].pooled.iloc[layer] if levels else None,
         change=describe_change(levels[0], baseline) if levels and baseline else None,
         raking=cells.surface.raking,
-        maps=_map_cells_and_survey(sheet, cells, layer, legend),
+        maps=_map_cells_and_survey(sheet, cells, places, layer, legend),
+        n_places=len(places),
         years=Years.of(cells, levels, sheet, legend) if len(mapped or ()) > 1 else None,
         answers=answers,
         topics=list(Topics(answers, sheet, legend, year, finest)),
@@ -150,12 +153,10 @@ def _width_legend(widths: np.ndarray, ui_width: float, measure: Measure) -> Lege
 
 
 def _map_cells_and_survey(
-    sheet: Sheet, cells: GridCellPredictions, layer: int, legend: Legend
+    sheet: Sheet, cells: GridCellPredictions, places: pd.DataFrame, layer: int, legend: Legend
 ) -> list[Picture]:
     (mean, lower, upper), inputs = cells.summaries[:, layer], cells.surface.inputs
-    survey, widths = inputs.survey, upper - lower
-    observed = cells.surface.posterior.family.observed_rate(survey.indicator, survey.size)
-    order = np.argsort(survey.period, kind="stable")  # the latest on top
+    widths, (x, y, observed) = upper - lower, places[["x", "y", "observed"]].to_numpy().T
     return [
         sheet.map_cells(mean, legend, "Estimate", "The model's estimate for each cell of the grid."),
         sheet.map_cells(
@@ -165,9 +166,9 @@ def _map_cells_and_survey(
             "Darker is less certain. One cell's estimate is less certain than a large area's.",
         ),
         sheet.map_points(
-            survey.x[order],
-            survey.y[order],
-            observed[order],
+            x,
+            y,
+            observed,
             replace(legend, span=ColourRange.of(observed)),
             "Survey clusters" + ", all years" * bool(inputs.years),
             "What was observed, on a scale of its own: single clusters vary more than the estimates do.",
