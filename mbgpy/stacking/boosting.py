@@ -9,6 +9,7 @@ from mbgpy.stacking.training import Candidate, Training
 from mbgpy.stacking.trees import Bins, TreeEnsemble, Trees
 
 _STAGES = (0, 2, 5, 10, 15, 20, 30, 40, 50, 65, 80, 100, 125, 150, 200, 250, 300, 400, 500, 650, 800, 1000)
+_STRETCHES = (1.0, 1.1, 1.2, 1.35)
 _LEAST_TRIED = 40  # an interaction without main effects shows no gain at first
 _PATIENCE = 2
 _LEAST_GAIN = 1e-3  # of the gain so far: less than this is not worth more trees
@@ -26,7 +27,11 @@ def fit_boosting(
     min_samples_leaf: int,
     subsample: float | None,
 ) -> Candidate:
-    """Boost until more trees stop helping out of fold, or score just the numbers of trees given."""
+    """Boost until more trees stop helping out of fold, or score just the numbers of trees given.
+
+    Trees are fitted around a rough spatial field, renewed at each stage, which they would otherwise take
+    for noise and partly copy.
+    """
     family, n_rows = training.family, len(training.rate)
     bins = Bins.of(training.features)
     codes = bins.codes(training.features)
@@ -36,12 +41,13 @@ def fit_boosting(
     limit = training.largest_step
     in_order = np.arange(len(codes))[None]
 
-    def add_trees() -> Trees:
+    def add_trees(field: np.ndarray) -> Trees:
         rows = np.sort(rng.choice(n_rows, n_sampled, replace=False, shuffle=False))
+        with_field = eta.take(rows, axis=1) + field.take(rows, axis=1)
         trees = Trees.grow(
             bins,
             codes.take(rows, axis=1),
-            *training.derivatives(eta.take(rows, axis=1), training.fit_weights.take(rows, axis=1), rows),
+            *training.derivatives(with_field, training.fit_weights.take(rows, axis=1), rows),
             ridge=ridge,
             max_depth=max_depth,
             min_rows=min_samples_leaf,
@@ -55,17 +61,43 @@ def fit_boosting(
         return trees.last()
 
     grown = [Trees(np.empty((0, 4), np.uint32), np.zeros(1, np.int64), np.empty((1, 0)))]
-    stages = _STAGES if n_estimators is None else sorted(n_estimators)
-    means, losses = [], []
+    allowed = _STAGES if n_estimators is None else n_estimators
+    stages = sorted({*allowed, *(stage for stage in _STAGES if stage < max(allowed))})
+    means, losses, field = [], [], np.zeros_like(eta)
     for stage in stages:
-        grown += [add_trees() for _ in range(len(grown), stage + 1)]
+        grown += [add_trees(field) for _ in range(len(grown), stage + 1)]
         means.append(family.link.inverse(np.sum(eta, axis=0, where=training.held_out) / training.repeats))
-        losses.append(training.loss(means[-1]))
+        by_smoother = training.losses(means[-1])
+        losses.append(float(by_smoother.min()) if stage in allowed else np.inf)
         if n_estimators is None and stage >= _LEAST_TRIED:
             earlier = min(losses[:-_PATIENCE])
             if earlier - min(losses) <= _LEAST_GAIN * (losses[0] - earlier):
                 break
-    best = int(np.argmin(losses))
-    model = TreeEnsemble(bins, Trees.join(grown[: stages[best] + 1]), training.intercepts[-1], family.link)
+        field = training.field(int(by_smoother.argmin()), eta)
+    best, stretch = int(np.argmin(losses)), 1.0
+    if n_estimators is None:
+        best, stretch, means[best], losses[best] = _stretched(training, means[: best + 1])
+    trees = Trees.join(grown[: stages[best] + 1])
+    model = TreeEnsemble(
+        bins, replace(trees, values=stretch * trees.values), training.intercepts[-1], family.link
+    )
     settings = {"n_estimators": stages[best], "max_depth": max_depth, "learning_rate": learning_rate}
-    return Candidate(settings | {"min_samples_leaf": min_samples_leaf}, means[best], losses[best], model)
+    settings |= {"min_samples_leaf": min_samples_leaf, "stretch": stretch}
+    return Candidate(settings, means[best], losses[best], model)
+
+
+def _stretched(training: Training, means: list[np.ndarray]) -> tuple[int, float, np.ndarray, float]:
+    """The best of the last stages and of the stretches, with its prediction and loss.
+
+    Stopping early shrinks the signal with the noise, and weights that sum to one cannot undo that later.
+    """
+    link = training.family.link
+    centre = training.intercepts @ training.held_out / training.repeats
+    tried = []
+    for stage in range(len(means))[-3:]:
+        for stretch in _STRETCHES:
+            mean = link.inverse(
+                centre + stretch * (link.forward(np.clip(means[stage], *training.bounds)) - centre)
+            )
+            tried.append((stage, stretch, mean, training.loss(mean)))
+    return min(tried, key=lambda trial: trial[-1])

@@ -1,9 +1,9 @@
-"""A cheap stand-in for the spatial field, so that tuning rewards only what the field cannot do.
+"""A cheap stand-in for the spatial field, so that the submodels learn only what the field cannot do.
 
 Trees can tell places apart by any smooth raster, even one of pure noise, and so predict well out of fold.
 The field does that job better, and the patchy copy of it only adds error to the map. So each row is scored
-after a correction by its neighbours' residuals. As in a Vecchia likelihood, the neighbours come earlier in
-a random order, which counts each pair of places once.
+after a correction by its neighbours' residuals. As in a Vecchia likelihood, those neighbours come earlier
+in a random order, which counts each pair of places once.
 """
 
 from dataclasses import dataclass
@@ -14,19 +14,23 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 _NEIGHBOURS = 20
-_REACHES = np.array([0.125, 0.25, 0.5, 1, 2])  # times the usual distance to the farthest neighbour
+_REACHES = (0.125, 0.25, 0.5, 1, 2)  # times the usual distance to the farthest earlier neighbour
 _DAMPING = np.array([0.1, 0.3, 1, 3, np.inf])  # in places with no residual; the last is no field at all
 _GROWTH = 1.1  # places are searched for in batches, among those before the batch
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    """Each place's nearest earlier places, weighted by distance at several reaches."""
+    """Each place's nearest other places, weighted by distance. A *smoother* is a damping and a reach."""
 
+    members: sparse.csr_array
+    """Places × rows."""
     place: np.ndarray
     """Each row's place."""
-    weights: sparse.csr_array
-    """(Reaches × places) × places."""
+    earlier: tuple[sparse.csr_array, ...]
+    """Places × the places before them, for each reach."""
+    around: tuple[sparse.csr_array, ...]
+    """Likewise, among all other places."""
 
     @classmethod
     def of(cls, points: np.ndarray, rng: np.random.Generator) -> Self:
@@ -34,29 +38,37 @@ class Neighbours:
         points, place = np.unique(points, axis=0, return_inverse=True)
         n_places = len(points)
         order = rng.permutation(n_places)
-        points = points[order]
-        distance, index = (
-            np.full((n_places, _NEIGHBOURS), np.inf),
-            np.zeros((n_places, _NEIGHBOURS), np.int32),
-        )
+        points, place = points[order], np.argsort(order)[place]
+        distance = np.full((n_places, _NEIGHBOURS), np.inf)
+        index = np.zeros(distance.shape, np.int32)
         first = 1
         while first < n_places:
             last, count = int(first * _GROWTH) + 1, min(first, _NEIGHBOURS)
             found = KDTree(points[:first]).query(points[first:last], range(1, count + 1))
             distance[first:last, :count], index[first:last, :count] = found
             first = last
-        farthest = distance[1:, min(_NEIGHBOURS - 1, n_places // 4)]
-        weights = np.exp(-distance / (np.median(farthest) * _REACHES[:, None, None]))
-        starts = np.arange(0, weights.size + 1, _NEIGHBOURS)
-        matrix = sparse.csr_array(
-            (weights.ravel(), np.tile(index.ravel(), len(_REACHES)), starts), (len(starts) - 1, n_places)
-        )
-        return cls(np.argsort(order)[place.ravel()], matrix)
+        usual = np.median(distance[1:, min(_NEIGHBOURS - 1, n_places // 4)])
+        others, which = KDTree(points).query(points, range(2, min(n_places, _NEIGHBOURS + 1) + 1))
+        members = sparse.csr_array((np.ones(len(place)), (place, np.arange(len(place)))))
+        return cls(members, place, _weights(distance / usual, index), _weights(others / usual, which))
 
     def corrections(self, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """A damped Newton step from each row's neighbours, as (dampings × reaches) × rows."""
-        slope, curvature = np.bincount(self.place, slope), np.bincount(self.place, curvature)
-        pull, hold = (
-            (self.weights @ v).reshape(len(_REACHES), -1)[:, self.place] for v in (slope, curvature)
-        )
-        return (pull / (hold + curvature.mean() * _DAMPING[:, None, None])).reshape(-1, len(self.place))
+        """A damped Newton step from each row's earlier neighbours, as smoothers × rows."""
+        sums = self.members @ np.column_stack([slope, curvature])
+        pull, hold = np.stack([(weights @ sums).T for weights in self.earlier], axis=1)
+        steps = pull / (hold + sums[:, 1].mean() * _DAMPING[:, None, None])
+        return steps.reshape(-1, len(sums)).take(self.place, axis=1)
+
+    def field(self, smoother: int, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+        """One smoother's step from all of each row's neighbours. The arrays are fits × rows."""
+        damping, reach = divmod(smoother, len(_REACHES))
+        slope, curvature, weights = self.members @ slope.T, self.members @ curvature.T, self.around[reach]
+        return (weights @ slope / (weights @ curvature + curvature.mean(axis=0) * _DAMPING[damping]))[
+            self.place
+        ].T
+
+
+def _weights(distance: np.ndarray, index: np.ndarray) -> tuple[sparse.csr_array, ...]:
+    pattern = index.ravel(), np.arange(0, index.size + 1, index.shape[1], dtype=index.dtype)
+    shape = len(index), len(index)
+    return tuple(sparse.csr_array((np.exp(-distance / reach).ravel(), *pattern), shape) for reach in _REACHES)

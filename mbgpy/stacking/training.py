@@ -87,8 +87,19 @@ class Training:
 
     def loss(self, mean: np.ndarray) -> float:
         """Minus the weighted log-likelihood of predictions, after the best correction by neighbours."""
+        return float(self.losses(mean).min())
+
+    def losses(self, mean: np.ndarray) -> np.ndarray:
+        """The loss with each of the neighbours' smoothers."""
         eta = self.family.link.forward(np.clip(mean, *self.bounds))
         if self.neighbours is not None:
             steps = self.neighbours.corrections(*self.derivatives(eta, self.weight))
             eta = eta + np.clip(steps, -self.largest_step, self.largest_step)
-        return -float(np.max(self.family.log_kernel(self.rate, np.ones(()), eta) @ self.weight))
+        return -self.family.log_kernel(self.rate, np.ones(()), np.atleast_2d(eta)) @ self.weight
+
+    def field(self, smoother: int, eta: np.ndarray) -> np.ndarray:
+        """What a spatial field would add to each fit's `eta`, judged from that fit's own rows."""
+        if self.neighbours is None:
+            return np.zeros_like(eta)
+        steps = self.neighbours.field(smoother, *self.derivatives(eta, self.fit_weights))
+        return np.ascontiguousarray(np.clip(steps, -self.largest_step, self.largest_step))

@@ -19,7 +19,7 @@ def simulate():
 
     def simulate(signal, n=400, family="binomial", link=None, seed=0, smoothness=0, years=None):
         rng, family = np.random.default_rng(seed), get_family(family, link)
-        layers = [ndimage.gaussian_filter(rng.normal(size=(SIDE, SIDE)), smoothness) for _ in range(4)]
+        layers = [ndimage.gaussian_filter(rng.normal(size=(SIDE, SIDE)), s) for s in np.resize(smoothness, 4)]
         *layers, field = ((layer / layer.std()).reshape(1, -1).astype("float32") for layer in layers)
         covariates = Covariates(tuple("abc"), tuple(layers), tuple("abc"))
         grid = Grid(Affine(1, 0, 0, 0, -1, SIDE), (SIDE, SIDE), None, np.arange(SIDE**2))

@@ -60,6 +60,16 @@ def test_smooth_noise_rasters_are_not_used_to_copy_the_field(simulate, stack):
     assert spread(0, use_gp=False).min() > 0.2
 
 
+def test_boosting_around_the_field_finds_the_covariates_effect_better(simulate, stack):
+    inputs, _ = simulate(lambda cells: 0.5 * cells.a + cells.field, n=800, smoothness=(0, 0, 0, 4))
+    effect = 0.5 * inputs.covariates.layers[0][0]
+    around, alone = (
+        np.std(logit(stack(inputs, {"gbm": None}, use_gp=use_gp).predict(CELLS, 0, 1)[:, 0]) - effect)
+        for use_gp in (True, False)
+    )
+    assert around < 0.8 * alone
+
+
 def test_a_row_never_reaches_its_own_prediction_even_through_its_twin(simulate, stack):
     inputs, _ = simulate(linear)
     survey = inputs.survey.take(np.r_[0, 0:400])
@@ -181,7 +191,13 @@ def test_settings_by_their_names_in_r(simulate, stack):
     grid = {"n.trees": [1, 20], "interaction.depth": 2.0, "shrinkage": 0.1, "n.minobsinnode": 10}
     fit = stack(inputs, {"gbm": {"verbose": False, "tuneGrid": grid}, "rf": {"mtry": 1.0, "ntree": 7}})
     gbm, rf = fit.summary.settings
-    assert gbm == {"n_estimators": 20, "max_depth": 2, "learning_rate": 0.1, "min_samples_leaf": 10}
+    assert gbm == {
+        "n_estimators": 20,
+        "max_depth": 2,
+        "learning_rate": 0.1,
+        "min_samples_leaf": 10,
+        "stretch": 1,
+    }
     assert (rf["max_features"], rf["n_estimators"]) == (1, 7)
 
 
