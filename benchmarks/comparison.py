@@ -2,10 +2,10 @@
 
     MBGPY_DATA_DIR=data python benchmarks/comparison.py [--noise]
 
-The folds are those on which R was scored, from reference/benin/folds.csv beside the data folder. A floor is the
-time that one core needs to draw a float32 normal for each of Benin's cells and 1,000 draws, measured in this
-run. Each time is the median of three runs, after one that loads the libraries. `--noise` adds what stacking
-costs when the covariates are pure noise.
+The folds are those on which R was scored, from reference/benin/folds.csv beside the data folder. A floor is
+the time that one core needs to draw a float32 normal for each of Benin's cells and 1,000 draws, measured in
+this run. Each time is the median of three runs, after one that loads the libraries. `--noise` adds what
+stacking costs when the covariates are pure noise.
 """
 
 import os

@@ -1,10 +1,13 @@
 """A posterior in ArviZ's layout."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
 from mbgpy.errors import InputError
 from mbgpy.parallel import map_threads, random_stream
+from mbgpy.validation.densities import log_density
 from mbgpy.validation.draws import Predictive
 
 _CHAINS = 4  # independent draws are dealt into so many, since ArviZ's R-hat needs several
@@ -19,7 +22,7 @@ def build_datatree(fitted: Predictive, with_likelihood: bool, seed: int, n_jobs:
             f"{len(survey):,} rows × {posterior.n_draws:,} draws is more than the limit of {_MOST_VALUES:,} "
             "for ArviZ. Lower n_samples, or use loo() and calibration(), which keep no draws."
         )
-    chains = int(posterior.diagnostics.get("chains", np.gcd(posterior.n_draws, _CHAINS)))
+    chains = int(posterior.diagnostics.get("chains", math.gcd(posterior.n_draws, _CHAINS)))
     shape = chains, posterior.n_draws // chains
     sample = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     row = {"row": np.arange(len(survey))}
@@ -29,7 +32,7 @@ def build_datatree(fitted: Predictive, with_likelihood: bool, seed: int, n_jobs:
         draws = fitted.draws(rows)
         replicates[:, rows] = draws.replicate(random_stream(seed, "replicates", rows[0])).T
         if with_likelihood:
-            likelihoods[:, rows] = draws.log_density().T
+            likelihoods[:, rows] = log_density(draws).T
 
     list(map_threads(fill, fitted.blocks(), n_jobs))
     outcome = survey.indicator

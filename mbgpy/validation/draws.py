@@ -8,11 +8,10 @@ import numpy as np
 from mbgpy.inference.posterior import Posterior
 from mbgpy.inputs.data import Inputs, Survey
 from mbgpy.model.families import Family, Scale
-from mbgpy.model.nugget import log_density_with_nugget
 from mbgpy.model.terms import Places
 from mbgpy.prediction.surface import cell_places
 
-_VALUES_IN_A_BLOCK = 32_000  # the nugget's quadrature multiplies this by seven or more
+_VALUES_IN_A_BLOCK = 64_000  # the nugget's quadrature can multiply this by seven or more
 
 
 def rows_in_a_block(n_draws: int) -> int:
@@ -41,12 +40,6 @@ class RowDraws:
     def observed(self) -> np.ndarray:
         """Each outcome on the scale of the map."""
         return self.family.observed_rate(self.outcome, self.size)[:, 0]
-
-    def log_density(self) -> np.ndarray:
-        """Each outcome's log-density in each draw, with the nugget integrated out."""
-        return log_density_with_nugget(
-            self.family, self.outcome, self.size, self.eta, self.nugget_sd, self.dispersion
-        )
 
     def add_nugget(self, rng: np.random.Generator) -> Self:
         """The same draws with a fresh nugget inside each linear predictor."""

@@ -14,6 +14,7 @@ from mbgpy.parallel import random_stream
 from mbgpy.selection.display import Described
 from mbgpy.settings import ModelSettings
 from mbgpy.validation.calibration import Calibration, label_scores
+from mbgpy.validation.densities import log_density
 from mbgpy.validation.draws import Predictive, rows_in_a_block
 from mbgpy.validation.holdout import Trial, settings_for_fold
 from mbgpy.validation.scores import (
@@ -127,7 +128,7 @@ def _reweight(
 
     def score(rows: np.ndarray) -> Columns:
         _, starts, group = np.unique(location[rows], return_index=True, return_inverse=True)
-        left_out = np.add.reduceat(fitted.draws(rows).log_density(), starts)
+        left_out = np.add.reduceat(log_density(fitted.draws(rows)), starts)
         with np.errstate(all="ignore"):  # a tail too heavy to fit gives a k that sends the row to a refit
             log_weights, pareto_k = array_stats.psislw(left_out)
         log_weights = special.log_softmax(log_weights, axis=1)[group]
@@ -135,7 +136,7 @@ def _reweight(
         scores = {
             "observed": draws.observed,
             "predicted": np.vecdot(weights, mean_draws(draws, settings.nugget_in_predict)),
-            "lpd": log_mean_exp(draws.log_density() + log_weights) + np.log(n_draws),
+            "lpd": log_mean_exp(log_density(draws) + log_weights) + np.log(n_draws),
         }
         resampled = draws.choose(_resample(weights))
         scores |= calibration_scores(resampled, random_stream(seed, "calibration", rows[0]))

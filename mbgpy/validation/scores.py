@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from mbgpy.model.nugget import integrate_noise
 from mbgpy.parallel import map_threads, random_stream
+from mbgpy.validation.densities import density_terms
 from mbgpy.validation.draws import Predictive, RowDraws
 
 type Columns = dict[str, np.ndarray]
@@ -42,24 +42,11 @@ def mean_draws(draws: RowDraws, with_nugget: bool) -> np.ndarray:
 
 def density_scores(draws: RowDraws, with_waic: bool) -> Columns:
     """`lpd`, with the nugget integrated out, and if asked `waic`, given each row's own nugget."""
-    family, outcome = draws.family, (draws.outcome, draws.size)
-    if with_waic and draws.nugget_sd is not None:
-        integral = integrate_noise(family, *outcome, draws.eta, draws.nugget_sd**2, draws.dispersion)
-        marginal, weights = integral.log_density, integral.weights
-        given = integral.log_kernel + family.log_constant(*outcome, draws.dispersion)
-    else:
-        marginal = draws.log_density()
-        weights, given = np.ones((1, *marginal.shape)), marginal[None]
+    marginal, *conditional = density_terms(draws, with_waic)
     scores = {"lpd": log_mean_exp(marginal)}
     if with_waic:
-
-        def expect(values: np.ndarray) -> np.ndarray:
-            return np.einsum("nrd,nrd->r", weights, values) / marginal.shape[1]
-
-        largest = given.max(axis=(0, 2))
-        given = given - largest[:, None]
-        variance = expect(given**2) - expect(given) ** 2
-        scores["waic"] = -2 * (largest + np.log(expect(np.exp(given))) - variance)
+        log_mean, mean_log, variance = conditional
+        scores["waic"] = -2 * (log_mean_exp(log_mean) - mean_log.var(axis=1) - variance.mean(axis=1))
     return scores
 
 

@@ -13,6 +13,8 @@ from mbgpy.parallel import random_stream
 _BINS = 10
 _SHUFFLES = 199
 _MOST_PAIRS = 40_000
+_MOST_CENTRES = 2000
+_NEIGHBOURS = 200
 _FEWEST_PAIRS = 20  # in a bin
 
 
@@ -36,9 +38,9 @@ class Variogram:
         order = np.argsort(distance, kind="stable")
         first, second, distance = first[order], second[order], distance[order]
         # Bins widen with distance, since structure that a model missed shows among near neighbours.
-        starts = len(distance) * np.linspace(0, 1, _BINS + 1)[1:-1] ** 2.5
-        room = (starts >= _FEWEST_PAIRS) & (len(distance) - starts >= _FEWEST_PAIRS)
-        starts = np.unique([0, *starts[room].astype(int)])
+        edges = len(distance) * np.linspace(0, 1, _BINS + 1)[1:-1] ** 2.5
+        room = (edges >= _FEWEST_PAIRS) & (len(distance) - edges >= _FEWEST_PAIRS)
+        starts = np.unique([0, *edges[room].astype(int)])
         pairs = np.diff(starts, append=len(distance))
 
         def measure(values: np.ndarray) -> np.ndarray:
@@ -65,18 +67,23 @@ class Variogram:
 def _choose_pairs(
     points: np.ndarray, year: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a row and one of its nearest third of the others, few enough that the cost is bounded."""
+    """Pairs of rows from one year, few enough that the cost is bounded."""
     pairs = [np.empty((0, 2), int)]
     for each in np.unique(year):
-        rows = np.flatnonzero(year == each)
-        if len(rows) < 2:
-            continue
-        reach = min(max(len(rows) // 3, 10), len(rows) - 1, 200)
-        n_centres = min(max(_MOST_PAIRS * len(rows) // (len(points) * reach), 1), len(rows))
-        centres = rng.choice(rows, n_centres, replace=False)
-        distance, near = KDTree(points[rows]).query(points[centres], k=reach + 1)
-        # Without one limit for all, the far bins would speak of the thinly surveyed parts alone.
-        centre, rank = np.nonzero(distance <= np.median(distance[:, -1]))
-        pairs.append(np.column_stack([centres[centre], rows[near[centre, rank]]]))
+        rows = rng.permutation(np.flatnonzero(year == each))
+        if len(rows) > 1:
+            pairs.append(_near_pairs(points, rows, rng))
+        if len(rows) > 3 * _NEIGHBOURS:  # in a dense survey, only a sample's neighbours reach far
+            pairs.append(_near_pairs(points, rows[: 3 * _NEIGHBOURS], rng))
     both = np.sort(np.concatenate(pairs), axis=1)
-    return np.divmod(np.unique(both[both[:, 0] < both[:, 1]] @ [len(points), 1]), len(points))
+    codes = np.unique(both[both[:, 0] < both[:, 1]] @ [len(points), 1])
+    return np.divmod(rng.permutation(codes)[:_MOST_PAIRS], len(points))
+
+
+def _near_pairs(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The first rows, each with its nearest third of the others up to a limit."""
+    reach = min(max(len(rows) // 3, 10), len(rows) - 1, _NEIGHBOURS)
+    distance, near = KDTree(points[rows]).query(points[rows[:_MOST_CENTRES]], k=reach + 1)
+    # Without one limit for all, the far bins would speak of the thinly surveyed parts alone.
+    centre, rank = np.nonzero(distance <= np.median(distance[:, -1]))
+    return rng.permutation(np.column_stack([rows[centre], rows[near[centre, rank]]]))[: 2 * _MOST_PAIRS]

@@ -4,6 +4,8 @@ import pytest
 from scipy import integrate, special, stats
 
 from mbgpy.model.families import get_family
+from mbgpy.model.nugget import integrate_noise
+from mbgpy.validation.densities import density_terms
 from mbgpy.validation.draws import RowDraws
 from mbgpy.validation.scores import (
     COVERAGES,
@@ -42,6 +44,23 @@ def test_lpd_and_waic_match_numerical_integration(count, size):
     waic = -2 * (np.log(expect(np.exp)) - expect(np.square) + expect(np.asarray) ** 2)
     assert scores["lpd"][0] == pytest.approx(np.log(evidence), abs=1e-4)
     assert scores["waic"][0] == pytest.approx(waic, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["binomial", "poisson"])
+@pytest.mark.parametrize(("spread", "sd_spread"), [(0.2, 0.1), (0.6, 0.3), (2, 1.2)])
+def test_interpolated_densities_match_the_integral_draw_by_draw(name, spread, sd_spread, monkeypatch):
+    rng, family = np.random.default_rng(0), get_family(name)
+    size = np.rint(np.geomspace(1, 5000, 30))[:, None]
+    outcome, eta = np.rint(size * rng.beta(0.5, 1, size.shape)), rng.normal(-1, spread, (30, 300))
+    sd = np.minimum(rng.lognormal(-1, sd_spread, 300), 3)
+    found = density_terms(RowDraws(family, outcome, size, eta, sd, 1.0), True)
+    np.testing.assert_allclose(
+        found[0], integrate_noise(family, outcome, size, eta, sd**2).log_density, atol=5e-3
+    )
+    monkeypatch.setattr("mbgpy.validation.densities._TOLERANCE", 0)
+    exact = density_terms(RowDraws(family, outcome, size, eta, sd, 1.0), True)
+    np.testing.assert_allclose(found, exact, atol=0.01)
+    assert spread > 1 or np.mean(found != exact) > 0.3  # these were interpolated
 
 
 def test_waic_without_a_nugget_is_the_usual_one():

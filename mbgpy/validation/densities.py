@@ -1,0 +1,80 @@
+"""Each outcome's density in each draw, with the nugget integrated out.
+
+The integral is a smooth function of a draw's linear predictor and nugget sd. So it is worked out on a small
+Chebyshev grid of the two and interpolated, except in rows where the series has not converged.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from mbgpy.model.nugget import integrate_noise, log_density_with_nugget
+from mbgpy.validation.draws import RowDraws
+
+_ETA_NODES, _SD_NODES = chebyshev.chebpts1(8), chebyshev.chebpts1(6)
+_ETA_SERIES, _SD_SERIES = (
+    np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1)) for nodes in (_ETA_NODES, _SD_NODES)
+)
+_ETA_POWERS = np.linalg.inv(np.vander(_ETA_NODES))
+_TOLERANCE = 0.01  # for the series' last terms, in log-density; the worst draw's error is smaller still
+
+
+def log_density(draws: RowDraws) -> np.ndarray:
+    """Each outcome's log-density, as rows × draws."""
+    return density_terms(draws, with_conditional=False)[0]
+
+
+def density_terms(draws: RowDraws, with_conditional: bool) -> np.ndarray:
+    """`log_density`, and if asked three summaries of the density given the nugget, which WAIC needs.
+
+    They are the log of its mean, and its log's mean and variance, over the nugget given the outcome.
+    """
+    n_nodes = len(_ETA_NODES) * len(_SD_NODES)
+    if draws.nugget_sd is None or np.ndim(draws.dispersion) or draws.eta.shape[1] < 3 * n_nodes:
+        return _integrate(draws, with_conditional)
+    eta, eta_nodes = _to_unit_range(draws.eta, _ETA_NODES)
+    sd, sd_nodes = _to_unit_range(draws.nugget_sd, _SD_NODES)
+    grid = replace(
+        draws, eta=np.repeat(eta_nodes, len(_SD_NODES), axis=1), nugget_sd=np.tile(sd_nodes, len(_ETA_NODES))
+    )
+    values = _integrate(grid, with_conditional).reshape(-1, len(eta), len(_ETA_NODES), len(_SD_NODES))
+    by_sd = values @ _SD_SERIES.T
+    series, powers = np.abs(_ETA_SERIES @ by_sd), _ETA_POWERS @ by_sd
+
+    basis, terms = chebyshev.chebvander(sd, len(_SD_NODES) - 1).T, np.zeros((len(values), *eta.shape))
+    for coefficients in np.moveaxis(powers, 2, 0):  # Horner's rule
+        terms *= eta
+        terms += coefficients @ basis
+    last_terms = series[..., -1, :].sum(axis=-1) + series[..., -1].sum(axis=-1)
+    is_smooth = last_terms < _TOLERANCE
+    if (rough := ~is_smooth.all(axis=0)).any():
+        rows = replace(draws, outcome=draws.outcome[rough], size=draws.size[rough], eta=draws.eta[rough])
+        terms[:, rough] = np.where(
+            is_smooth[:, rough, None], terms[:, rough], _integrate(rows, with_conditional)
+        )
+    return terms
+
+
+def _to_unit_range(values: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values mapped onto -1 to 1 along their last axis, and the nodes mapped the other way."""
+    low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+    middle, half = (low + high) / 2, np.maximum((high - low) / 2, 1e-300)
+    return (values - middle) / half, middle + half * nodes
+
+
+def _integrate(draws: RowDraws, with_conditional: bool) -> np.ndarray:
+    family, outcome = draws.family, (draws.outcome, draws.size)
+    if draws.nugget_sd is None or not with_conditional:
+        plain = log_density_with_nugget(family, *outcome, draws.eta, draws.nugget_sd, draws.dispersion)
+        return np.array([plain, plain, plain, np.zeros_like(plain)]) if with_conditional else plain[None]
+    integral = integrate_noise(family, *outcome, draws.eta, draws.nugget_sd**2, draws.dispersion)
+
+    def expect(values: np.ndarray) -> np.ndarray:
+        return np.einsum("nrd,nrd->rd", integral.weights, values)
+
+    largest = integral.log_kernel.max(axis=0)
+    given = integral.log_kernel - largest
+    mean, level = expect(given), largest + family.log_constant(*outcome, draws.dispersion)
+    log_mean = np.log(expect(np.exp(given)))
+    return np.array([integral.log_density, level + log_mean, level + mean, expect(given**2) - mean**2])
