@@ -19,6 +19,7 @@ from mbgpy.stacking.training import Candidate, Features, Model, Training
 
 _CELLS_AT_ONCE = 16_384
 _MOST_ROW_FITS = 100_000_000
+_HEADROOM = 3  # times the highest rate; a line on the log scale explodes at a covariate's far tail
 _MARGIN = 1 / 200  # predictions keep this share of the mean's distance from an end of the link's domain
 
 
@@ -196,6 +197,8 @@ def _bounds(
     bounds = np.array([least, most], dtype=float)
     ends = np.isfinite(bounds)
     bounds[ends] += _MARGIN * (mean - bounds[ends])
+    if family.link_name == "log":
+        bounds[1] = _HEADROOM * rate.max()
     if clamp is not None:
         bounds = np.clip([clamp.min(), clamp.max()], *bounds)
     if asked is not None:

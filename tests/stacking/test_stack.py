@@ -152,6 +152,13 @@ def test_a_separated_outcome_stays_inside_the_links_domain(simulate, stack):
     assert np.ptp(stack(inputs, models, stacking_prediction_range=(0.25, 0.5)).out_of_fold) == 0.25
 
 
+def test_a_wild_covariate_value_cannot_explode_a_rate(simulate, stack):
+    inputs, _ = simulate(linear, family="poisson")
+    inputs.covariates.layers[0][0, 0] = 1e4
+    highest = np.max(inputs.survey.indicator / inputs.survey.size)
+    assert stack(inputs, family="poisson").predict(CELLS, 0, 1).max() < 3.01 * highest
+
+
 def test_admin_indicators_are_learned_and_unseen_units_predicted(simulate, stack):
     inputs, truth = simulate(lambda cells: 2.0 * (cells.unit == 7) - 1)
     survey = inputs.survey.take(inputs.survey.admin != 6)
