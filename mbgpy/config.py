@@ -164,7 +164,7 @@ class Config(Options):
         """Fill `[model]` from the top of the file, and each `[models.NAME]` from `[model]`."""
         if isinstance(field := table.get("polygon_id_field"), str):
             table = {"aggregation_levels": {field: [field]}} | table
-        shared = {key: table[key] for key in ("seed", "aggregation_levels") if key in table}
+        shared: dict[str, Any] = {key: table[key] for key in ("seed", "aggregation_levels") if key in table}
         model, models = _override(shared, table.get("model", {})), table.get("models", {})
         if isinstance(models, dict) and isinstance(model, dict):
             models = {name: _override(model, own) for name, own in models.items()}

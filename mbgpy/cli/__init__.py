@@ -3,7 +3,7 @@
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
@@ -18,7 +18,8 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for position, command in enumerate([example, check, run, compare, select]):
+_COMMANDS: list[Callable[..., None]] = [example, check, run, compare, select]
+for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 
 

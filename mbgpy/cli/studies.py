@@ -1,9 +1,11 @@
 """The commands that work from configs."""
 
+import gc
 import os
 import shlex
 import tempfile
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -32,8 +34,9 @@ def check(config: Path, /) -> None:
     config
         A TOML file. All its models are checked.
     """
-    from mbgpy.config import read_config
-    from mbgpy.workflow.study import Study
+    with _without_collection():
+        from mbgpy.config import read_config
+        from mbgpy.workflow.study import Study
 
     study = Study.read(read_config(config))
     problems = study.find_problems([study.config.model, *study.config.models.values()])
@@ -109,6 +112,17 @@ def compare(
     _execute("compare", configs, out, None, overwrite, scheduler, n_jobs, quiet)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make no garbage, yet searching them for it would take a fifth of a small run's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _execute(
     command: Literal["run", "compare"],
     configs: list[Path],
@@ -119,8 +133,9 @@ def _execute(
     n_jobs: int | None,
     quiet: bool,
 ) -> None:
-    from mbgpy.cli.session import Session
-    from mbgpy.workflow.task import Task
+    with _without_collection():
+        from mbgpy.cli.session import Session
+        from mbgpy.workflow.task import Task
 
     def absolute(path: Path | str) -> Path:
         """A worker has another working directory. Links stay, since paths are relative to the config."""

@@ -1,5 +1,6 @@
 """Tasks on this machine, or on a Dask cluster."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -20,13 +21,9 @@ def connect(scheduler: str | None) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'mbgpy[dask]'") from None
-    try:
-        client = Client(scheduler.strip() or "?")
-    except ValueError:
-        raise InputError(
-            f"--scheduler takes an address such as tcp://host:8786, not {scheduler!r}."
-        ) from None
-    with client:
+    if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d+", scheduler):
+        raise InputError(f"--scheduler takes an address such as tcp://HOST:8786, not {scheduler!r}.")
+    with Client(scheduler) as client:
         yield client
 
 
@@ -53,7 +50,7 @@ def _one_by_one(tasks: Mapping[str, Task]) -> Iterator[tuple[str, Outcome]]:
         try:
             outcome = perform(task)
         except Exception as error:
-            outcome = Outcome("failed", error=error)
+            outcome = _failure(error)
         yield name, outcome
 
 
@@ -66,5 +63,14 @@ def _on_workers(tasks: Mapping[str, Task], client: Any) -> Iterator[tuple[str, O
         try:
             outcome = future.result()
         except Exception as error:
-            outcome = Outcome("failed", error=error)
+            outcome = _failure(error)
         yield names[future], outcome
+
+
+def _failure(error: Exception) -> Outcome:
+    if type(error).__module__.startswith("distributed."):
+        error = OSError(
+            "The cluster lost this work: its scheduler stopped, or its workers kept dying, as they do when "
+            f"short of memory. See their logs ({type(error).__name__})"
+        )
+    return Outcome("failed", error=error)

@@ -1,15 +1,18 @@
 """The files of a run and of a comparison. Each function fills a draft folder."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import geopandas as gpd
 import pandas as pd
 
-import mbgpy
 from mbgpy.io.output import write_raster, write_table
 from mbgpy.prediction.answers import AnswerSet
 from mbgpy.runner import ModelRunner
 from mbgpy.workflow.study import Study
+
+if TYPE_CHECKING:
+    from mbgpy.comparison import ModelComparison
 
 
 def write_run(study: Study, runner: ModelRunner, folder: Path) -> dict[str, pd.DataFrame]:
@@ -49,7 +52,7 @@ def write_run(study: Study, runner: ModelRunner, folder: Path) -> dict[str, pd.D
     return shown
 
 
-def write_comparison(study: Study, result: "mbgpy.ModelComparison", folder: Path) -> None:
+def write_comparison(study: Study, result: "ModelComparison", folder: Path) -> None:
     """Write a comparison's tables and page."""
     write_table(tabulate_comparison(result), folder / "comparison.csv")
     write_table(result.by_fold, folder / "by_fold.csv")
@@ -60,7 +63,7 @@ def write_comparison(study: Study, result: "mbgpy.ModelComparison", folder: Path
         write_comparison_report(result, folder / "report.html", title=study.config.title)
 
 
-def tabulate_comparison(result: "mbgpy.ModelComparison") -> pd.DataFrame:
+def tabulate_comparison(result: "ModelComparison") -> pd.DataFrame:
     """A row for each model, with the best marked, and the null model's LPD to judge them by."""
     table = result.summary.reset_index()
     table.insert(1, "best", table["model"] == result.best)

@@ -68,8 +68,8 @@ class Study:
         """A runner that has not run. One `InputError` lists every error in its inputs."""
         if any(problem.severity == "error" for problem in self.problems):
             Findings(self.find_problems([model])).report()
-        settings = dict(model.settings) | options
-        return ModelRunner(**self._sources_of(model), **settings | {"seed": self._seed_of(model)})
+        options = {"seed": self.seed if model.seed is None else model.seed} | options
+        return ModelRunner(**self._sources_of(model) | dict(model.settings) | options)
 
     def find_problems(self, models: Iterable[Candidate]) -> list[Problem]:
         """Every error and note in these models' inputs, each once, with the errors first."""
@@ -87,9 +87,6 @@ class Study:
         distinct = {problem.message.removeprefix(f"{problem.source}: "): None for problem in self.problems}
         later = [problem for problem in findings.problems if problem.message not in distinct]
         return sorted(dict.fromkeys([*self.problems, *later]), key=lambda problem: problem.severity)
-
-    def _seed_of(self, model: Candidate) -> int:
-        return self.seed if model.seed is None else model.seed
 
     def _sources_of(self, model: Candidate) -> dict[str, Any]:
         sources, rasters = dict(self.sources), self.sources["covariate_rasters"]
@@ -144,10 +141,8 @@ def _choose_template(config: Config) -> Path | None:
 
 
 def _read_folder(folder: CovariateFolder, id_raster: Any) -> dict[str, Any]:
-    by_year = {
-        year: load_covariates(**dict(folder) | {"year": year}, id_raster=id_raster)
-        for year in folder.year or [None]
-    }
+    options = {name: value for name, value in folder if name != "year"} | {"id_raster": id_raster}
+    by_year = {year: load_covariates(**options, year=year) for year in folder.year or [None]}
     first, *others = by_year.values()
     return {
         name: raster

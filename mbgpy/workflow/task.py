@@ -1,5 +1,6 @@
 """One config, to one folder of results that appears whole or not at all."""
 
+import logging
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import pandas as pd
 
 from mbgpy.config import read_config
 from mbgpy.errors import InputError
+from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.io.whole import list_contents, whole_directory
 from mbgpy.runner import ModelRunner
 from mbgpy.workflow.outputs import write_comparison, write_run
@@ -18,6 +20,8 @@ from mbgpy.workflow.study import Study, collect_warnings
 
 if TYPE_CHECKING:
     from mbgpy.comparison import ModelComparison
+
+logger = logging.getLogger(__name__)
 
 # A Dask worker may have several threads, but warnings are collected by process, and a task uses every core.
 _ONE_AT_A_TIME = threading.Lock()
@@ -60,6 +64,9 @@ def perform(task: Task) -> Outcome:
                 return outcome
         with whole_directory(task.out, overwrite=task.overwrite) as draft:
             study, runners = prepared or _prepare(task)
+            for runner in runners.values():
+                for problem in diagnose(runner.inputs)[len(runner.inputs.problems) :]:
+                    logger.warning("%s", problem)
             record = describe_task(task.command, study, runners)
             outcome = _work(task, study, runners, draft)
             write_record(record, warnings, draft)

@@ -99,6 +99,41 @@ def test_a_loaded_model_gives_the_same_without_a_fit(example, options, tmp_path,
         xr.testing.assert_identical(loaded.model_covariates["gbm"], runner.model_covariates["gbm"])
 
 
+@pytest.mark.parametrize("se", [None, 0.01])
+def test_a_raked_model_gives_the_same_answers(saved, se, tmp_path, no_fit):
+    raked = saved[0].rake({1: 0.35, 2: 0.31, 3: 0.2, 4: 0.28}, level="region", se=se)
+    raked.save(tmp_path / "raked.nc")
+    no_fit()
+    assert_same(loaded := mbgpy.load(tmp_path / "raked.nc"), raked)
+    places = raked.input_data[["x", "y"]][:5]
+    ours, theirs = (
+        each.answer(thresholds=0.3, counts=True, ranks=True, direct=True, points=places)
+        for each in (loaded, raked)
+    )
+    for name, table in theirs.tables.items():
+        pd.testing.assert_frame_equal(ours.tables[name], table, check_exact=True)
+    for name, raster in theirs.rasters.items():
+        xr.testing.assert_identical(ours.rasters[name], raster)
+    mbgpy.report.write_report(loaded, tmp_path / "report.html")
+
+
+def test_new_polygons_get_the_saved_draws_whatever_the_block_size(example, tmp_path, monkeypatch, no_fit):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(surface.Surface, "block_cells", 700)
+        (runner := fitted(example)).save(tmp_path / "model.nc")
+        draws = runner.grid_cell_predictions.cell_draws
+    no_fit()
+    loaded = mbgpy.load(tmp_path / "model.nc")
+    zones = example.polygons.assign(zone=np.arange(24) % 3).dissolve("zone")[["geometry"]]
+    table = mbgpy.build_aggregation_table(zones, loaded.id_raster, "zone")
+    loaded.aggregate_predictions(table, {"zone": ["zone"]})
+    for zone, pieces in table.groupby("zone"):
+        cell = pieces["masked_pixel_id"].to_numpy() - 1
+        people = pieces["area_fraction"] * runner.inputs.population[0, cell]
+        expected = np.average(draws[cell], axis=0, weights=people)
+        np.testing.assert_allclose(loaded.aggregated_predictions["zone"].values[zone], expected, rtol=1e-5)
+
+
 def test_years_are_kept(tmp_path):
     data = mbgpy.datasets.load_example(years=[2018, 2020])
     rasters = {"evi": {2018: data.covariates["evi"], 2020: data.covariates["evi"] ** 2}}
