@@ -125,8 +125,8 @@ def plot_change(
     values = change[column].to_numpy()
     answer = change[column] if isinstance(change, xr.Dataset) else change
     if probability:
-        style = {"label": "Probability of decline (%)", "limits": (0, 1), "colours": _DIVERGING[::-1]}
-        return _map(answer, column, source, polygons, family="binomial", ax=ax, **style)
+        scale = {"label": "Probability of decline (%)", "limits": (0, 1), "colours": _DIVERGING[::-1]}
+        return _map(answer, column, source, polygons, family="binomial", ax=ax, **scale)
     reach = ColourRange.of(np.abs(values)).high
     label = "Change (%)" if relative else Measure.of(family, values).label_of_difference("Change")
     style = {"label": label, "limits": (-reach, reach), "colours": _DIVERGING}

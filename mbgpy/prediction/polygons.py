@@ -1,9 +1,7 @@
 """Polygons' draws: each draw's cells, weighted by their people and by their share inside the polygon."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -65,12 +63,6 @@ class PolygonSums:
             np.zeros((self.row.size, surface.posterior.n_draws)),
             np.zeros(self.row.size),
         )
-
-    def afresh(self) -> Self:
-        """Empty totals of the same pieces."""
-        other = copy.copy(self)
-        other.sums, other.weights = np.zeros_like(self.sums), np.zeros_like(self.weights)
-        return other
 
     def measure(self, block: Block, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The units that the block touches, their weighted sums and their weights."""

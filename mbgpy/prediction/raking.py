@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mbgpy.errors import InputError
 from mbgpy.io.polygons import list_some
 from mbgpy.model.links import ProbabilityLink
 from mbgpy.parallel import map_threads
-from mbgpy.prediction.polygons import PolygonSums
 from mbgpy.prediction.predictions import Predictions, polygons_of, predict
 from mbgpy.prediction.raked import Raking
 from mbgpy.prediction.surface import Block, Surface
@@ -57,7 +57,7 @@ def rake(
         if is_share:  # a mean of proportions moves less than its cells do, so try two steps and interpolate
             step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left)
             steps = [step, 1.25 * step]
-            tried = _try_out(surface, [shifted(shifts + each) for each in steps], level)
+            tried = _try_out(surface, parts, [shifts + each for each in steps])
             shifts = shifts + _interpolate(left, steps, [gap(values) for values in tried])
         else:  # the log and identity links move the mean exactly as they move each cell
             shifts = shifts + left
@@ -78,21 +78,28 @@ def rake(
     )
 
 
-def _try_out(surface: Surface, trials: list[Surface], level: str) -> list[np.ndarray]:
-    """The level's draws under each trial raking, from one pass over the linear predictor."""
-    polygons = polygons_of(surface.inputs)
-    sums = PolygonSums(trials[0], replace(polygons, levels={level: polygons.levels[level]}))
-    reducers = [sums, *(sums.afresh() for _ in trials[1:])]
+def _try_out(surface: Surface, parts: sparse.csc_array, trials: list[np.ndarray]) -> np.ndarray:
+    """The level's draws under each trial's shifts, from one pass that works out nothing else."""
+    n_units, shifts = parts.shape[0], np.array(trials, np.float32)
 
-    def measure(block: Block) -> list[Any]:
-        eta, cell = surface.link_draws(block), np.r_[block.cells]
-        return [sums.measure(block, trial.outcome(eta, cell, block.layer)) for trial in trials]
+    def measure(block: Block) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+        eta, starts = surface.link_draws(block), parts.indptr[block.cells.start : block.cells.stop + 1]
+        cell, inside = np.repeat(np.arange(len(eta)), np.diff(starts)), slice(starts[0], starts[-1])
+        kept = ~np.isnan(eta[cell, 0])
+        weights = (parts.data[inside] * surface.people(block.period)[block.cells][cell])[kept]
+        eta, row = eta[cell[kept]], parts.indices[inside][kept] + block.layer * n_units
+        rows, position = np.unique(row, return_inverse=True)
+        adding = sparse.csc_array(
+            (weights.astype(np.float32), position, np.arange(len(row) + 1)), (len(rows), len(row))
+        )
+        sums = [adding @ surface.posterior.family.link.inverse(eta + each[row]) for each in shifts]
+        return rows, sums, np.bincount(position, weights)
 
-    blocks = surface.blocks()
-    for measured, block in zip(map_threads(measure, blocks, surface.n_jobs), blocks, strict=True):
-        for reducer, each in zip(reducers, measured, strict=True):
-            reducer.gather(block, each)
-    return [reducer.results(0.95)[level].values for reducer in reducers]
+    totals, people = np.zeros((*shifts.shape[:2], surface.posterior.n_draws)), np.zeros(shifts.shape[1])
+    for rows, sums, weights in map_threads(measure, surface.blocks(), surface.n_jobs):
+        totals[:, rows] += sums
+        people[rows] += weights
+    return totals / np.where(people > 0, people, np.nan)[:, None]
 
 
 def _interpolate(gap: np.ndarray, steps: list[np.ndarray], gaps: list[np.ndarray]) -> np.ndarray:
