@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests run in parallel, on small matrices
 
 
 @pytest.fixture(scope="session")

@@ -93,7 +93,7 @@ def intercept_per_nugget(model: Model, values: Values, cavity: Cavity) -> float:
     return float(-(up - 2 * middle + down) / (0.1 * (up - down)) / model.fixed.spread[0, 0])
 
 
-def laplace_mode(geometry: Geometry, values: Values) -> Gaussian:
+def laplace_mode(geometry: Geometry, values: Values, tolerance: float = 10 * TOLERANCE) -> Gaussian:
     """Laplace's approximation: Newton's method for the latent mode, with a line search."""
     model, prior = geometry.model, geometry.prior(values)
     eta, pull = geometry.offset, np.zeros(len(geometry.offset))
@@ -102,7 +102,7 @@ def laplace_mode(geometry: Geometry, values: Values) -> Gaussian:
     for _ in range(_MOST_STEPS):
         gaussian = Gaussian(geometry, prior, parabolas)
         step, pull_step = gaussian.eta_mean - eta, parabolas.slope_at(gaussian.eta_mean) - pull
-        if (parabolas.slope - pull) @ step < 10 * TOLERANCE:
+        if (parabolas.slope - pull) @ step < tolerance:
             return gaussian
         for share in 0.5 ** np.arange(40):
             new_eta, new_pull = eta + share * step, pull + share * pull_step

@@ -117,19 +117,22 @@ def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
 def _has_long_waves(field: Field, few: Posterior, surveyed: np.ndarray) -> bool:
     """Whether the white noise behind the field has block sums that are too large."""
     ranges, spde = few.hyperparameters[field.range.name], field.spde
-    if field.stretch or np.log(ranges).std() > 0.25:
+    if np.log(ranges).std() > 0.25:
         return False
+    stretch = field.stretch_at({name: float(each.mean()) for name, each in few.hyperparameters.items()})
     kappa, values = kappa_of(ranges), few.fields[0].values[0].astype(float)
-    noise = kappa**2 * spde.mass[:, None] * values + spde.stiffness() @ values
+    noise = kappa**2 * spde.mass[:, None] * values + spde.stiffness(stretch) @ values
     noise /= np.sqrt(4 * np.pi) * kappa * few.hyperparameters[field.sd.name]
     noise -= (
         spde.mass[:, None] * noise[surveyed].sum(axis=0) / spde.mass[surveyed].sum()
     )  # the intercept's part
-    corners = np.floor(field.mesh.nodes[surveyed] / (1.5 * np.median(ranges))) @ [1, 1j]
-    blocks, block = np.unique(corners, return_inverse=True)
-    sums = np.array([np.bincount(block, draw) for draw in noise[surveyed].T])
-    excess = np.mean(sums**2 / np.bincount(block, spde.mass[surveyed])) - 1
-    return len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks)))
+    for side in np.median(ranges) * np.array([1, 2, 4]):
+        blocks, block = np.unique(np.floor(field.mesh.nodes[surveyed] / side) @ [1, 1j], return_inverse=True)
+        sums = np.array([np.bincount(block, draw) for draw in noise[surveyed].T])
+        excess = np.mean(sums**2 / np.bincount(block, spde.mass[surveyed])) - 1
+        if len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks))):
+            return True
+    return False
 
 
 def _is_directional(draws: FieldDraws, surveyed: np.ndarray) -> bool:

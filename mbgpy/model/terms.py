@@ -121,10 +121,7 @@ class Field(Term):
         return np.append(starts + rows, later), np.append(starts + columns, earlier)
 
     def precision(self, values: Values) -> tuple[np.ndarray, float]:
-        stretch: Stretch = (
-            (values[self.stretch[0].name], values[self.stretch[1].name]) if self.stretch else (0, 0)
-        )
-        space, log_space = self.spde.unit_precision(values[self.range.name], stretch)
+        space, log_space = self.spde.unit_precision(values[self.range.name], self.stretch_at(values))
         scale = values[self.sd.name] ** -2
         log_determinant = len(self.years) * log_space + self.size * np.log(scale)
         if self.correlation is None:
@@ -140,6 +137,10 @@ class Field(Term):
 
     def whereabouts(self, surveyed: Places) -> tuple[np.ndarray, np.ndarray]:
         return np.tile(self.mesh.nodes, (len(self.years), 1)), np.arange(self.size) // len(self.mesh)
+
+    def stretch_at(self, values: Values) -> Stretch:
+        """The anisotropy at these hyperparameters."""
+        return (values[self.stretch[0].name], values[self.stretch[1].name]) if self.stretch else (0, 0)
 
     @cached_property
     def _off_diagonal(self) -> np.ndarray:

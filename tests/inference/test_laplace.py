@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import mbgpy
+from benchmarks import calibration
+from mbgpy.inference import search
+from mbgpy.inference.simplex import keep_weights_positive
+from mbgpy.model.fixed import Features, FixedEffects
+from tests import planar
+
+TAILS = [0.025, 0.5, 0.975]
+
+
+def quantiles(grid, log_density):
+    return np.interp(TAILS, np.cumsum(special.softmax(log_density)), grid)
+
+
+def draws_of(table, count=8000, **options):
+    runner = planar.runner(table, covariates=0, use_gp=False, **options)
+    runner.generate_predictions(count)
+    return runner
+
+
+@pytest.mark.parametrize("positives", [0, 1, 5])
+def test_few_positives_give_the_exact_skewed_posterior(positives):
+    table = planar.survey().assign(indicator=1 * (np.arange(60) < positives))
+    runner = draws_of(table, use_nugget=False)
+    eta, total = np.linspace(-30, -2, 20_000), table.samplesize.sum()
+    log_density = stats.binom.logpmf(positives, total, special.expit(eta))
+    expected = quantiles(eta, log_density + stats.norm.logpdf(eta, runner.model.fixed.offset[0], 5))
+    found = np.quantile(runner.posterior.coefficients[0], TAILS)
+    # In posterior sds; Monte Carlo error is largest in the long left tail.
+    assert (abs(found - expected) < np.array([0.15, 0.06, 0.03]) * (expected[2] - expected[0]) / 4).all()
+
+
+@pytest.mark.parametrize(("positives", "tolerance"), [(400, 0.03), (6, 0.12)])
+def test_the_nugget_and_the_mean_match_brute_force(positives, tolerance):
+    table = planar.survey()
+    table["indicator"] = np.random.default_rng(2).multivariate_hypergeometric(table.samplesize, positives)
+    runner = draws_of(table)
+    centre = runner.model.fixed.offset[0]
+    sd, level = np.linspace(0.002, 4 if positives < 10 else 0.6, 150), centre + np.linspace(-6, 1.5, 220)
+    noise, weights = np.polynomial.hermite_e.hermegauss(40)
+    chance = special.expit(level[:, None, None] + sd[:, None] * noise)
+    log_density = stats.norm.logpdf(level, centre, 5)[:, None] + sd * np.log(0.05) / 3
+    for y, n in zip(table.indicator, table.samplesize, strict=True):
+        log_density = log_density + np.log((chance**y * (1 - chance) ** (n - y)) @ weights)
+
+    expected = quantiles(sd + (sd[1] - sd[0]) / 2, special.logsumexp(log_density, axis=0))
+    np.testing.assert_allclose(np.quantile(runner.posterior.nugget_sd, TAILS), expected, atol=0.01, rtol=0.1)
+    rate = (chance @ weights / weights.sum()).ravel()
+    expected = quantiles(np.sort(rate), log_density.ravel()[rate.argsort()])
+    drawn = special.expit(
+        runner.posterior.coefficients[0][:, None] + runner.posterior.nugget_sd[:, None] * noise
+    )
+    np.testing.assert_allclose(np.quantile(drawn @ weights / weights.sum(), TAILS), expected, rtol=tolerance)
+
+
+def test_stacking_weights_match_rejection_sampling():
+    rng, count = np.random.default_rng(0), 4000
+    effects = FixedEffects.of(Features(tuple("abc"), rng.normal(size=(9, 3)), np.ones(3), 3), 0, 5, 1)
+    mean, root = np.array([0.2, 1.3, -0.6]), np.array([[0.1, 0.2, 0], [0, 0.5, 0.4], [0, 0, 0.3]])
+    many = mean + rng.normal(size=(400_000, 3)) @ root.T
+    expected = effects.coefficients(many[(effects.weights(many.T) >= 0).all(axis=0)].T)
+
+    drawn = keep_weights_positive(
+        effects, many[:count], np.tile(mean, (count, 1)), np.tile(root, (count, 1, 1)), rng
+    )
+    found = effects.coefficients(drawn.T)
+    assert found[1:].min() >= -1e-12
+    np.testing.assert_allclose(found[1:].sum(axis=0), 1)
+    np.testing.assert_allclose(found.mean(axis=1), expected.mean(axis=1), atol=0.03)
+    np.testing.assert_allclose(found.std(axis=1), expected.std(axis=1), rtol=0.06)
+
+
+def test_a_search_that_does_not_converge_is_an_error(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_STEPS", 1)
+    runner = planar.runner(planar.survey())
+    with pytest.raises(mbgpy.FitError, match="did not converge.*engine='pymc'"):
+        runner.run_mbg_pipeline()
+    assert runner.grid_cell_predictions is None
+
+
+@pytest.mark.parametrize("case", ["binomial", "beta_binomial", "poisson", "negative_binomial", "gaussian"])
+def test_intervals_cover_at_their_stated_rate(case):
+    table = calibration.coverage(case, simulations=8).loc[["cells", "districts"]]
+    assert (abs(table.coverage - table.index.get_level_values("stated")) < 0.02 + 3 * table.se).all()

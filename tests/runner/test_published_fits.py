@@ -1,0 +1,113 @@
+"""Real data against R mbg, sdmTMB and exact kriging."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+import mbgpy
+from mbgpy.inference.approximation import laplace_mode
+from tests import planar
+
+
+def test_benin_agrees_with_r(reference_dir):
+    runner = mbgpy.ModelRunner(**mbgpy.datasets.load_benin().runner_arguments(), seed=1, verbose=False)
+    runner.run_mbg_pipeline()
+    ours, theirs = {}, {}
+    for name in ("mean", "lower", "upper"):
+        with rasterio.open(reference_dir / f"benin/standard/cell_{name}.tif") as source:
+            band = source.read(1, masked=True)
+        theirs[name] = band.compressed()
+        ours[name] = getattr(runner.grid_cell_predictions, f"cell_pred_{name}").to_numpy()[~band.mask]
+    assert np.corrcoef(ours["mean"], theirs["mean"])[0, 1] >= 0.97
+    assert 0.9 < np.median((ours["upper"] - ours["lower"]) / (theirs["upper"] - theirs["lower"])) < 1.1
+
+    both = runner.aggregated_predictions["commune"].summary.merge(
+        pd.read_csv(reference_dir / "benin/standard/commune_summary.csv"), on="commune_code"
+    )
+    assert len(both) == 77
+    assert (both.mean_x - both.mean_y).abs().mean() <= 0.015
+    assert 0.9 < np.median((both.upper_x - both.lower_x) / (both.upper_y - both.lower_y)) < 1.1
+    np.testing.assert_allclose(both.population_x, both.population_y, rtol=1e-3)
+
+
+def test_pacific_cod_agrees_with_sdmtmb(data_dir):
+    tows = pd.read_csv(data_dir / "pcod/pcod.csv")
+    runner = mbgpy.ModelRunner(
+        tows.assign(x=tows.X * 1000, y=tows.Y * 1000, indicator=tows.present, samplesize=1),
+        data_dir / "pcod/depth.tif",
+        {name: data_dir / f"pcod/{name}.tif" for name in ("depth_scaled", "depth_scaled2")},
+        covariates_from_table=True,
+        seed=1,
+        verbose=False,
+    )
+    runner.fit_mbg_model()
+    summary = runner.parameter_summary()
+    for name, value, se in [
+        ("intercept", 1.14, 0.44),
+        ("depth_scaled", -2.17, 0.21),
+        ("depth_scaled2", -1.59, 0.13),
+    ]:
+        assert summary.loc[name, "mean"] == pytest.approx(value, abs=se)
+    for name, value in [("range_km", 43.54), ("spatial_sd", 1.65)]:
+        assert summary.loc[name, "lower"] < value < summary.loc[name, "upper"]
+
+
+@pytest.fixture(scope="module")
+def meuse(data_dir):
+    samples = pd.read_csv(data_dir / "meuse/meuse.csv")
+    distance = data_dir / "meuse/dist.tif"
+    table = samples.assign(indicator=np.log(samples.zinc))
+    return mbgpy.ModelRunner(table, distance, {"dist": distance}, family="gaussian", seed=1, verbose=False)
+
+
+def test_meuse_is_kriging_up_to_mesh_error(meuse):
+    meuse.fit_mbg_model()
+    geometry, survey = meuse.fit.geometry, meuse.inputs.survey
+    values = geometry.model.values(meuse.fit.scores.points[0].scores)
+    points = np.column_stack([survey.x, survey.y]) / 1000
+    signal = (
+        values["spatial_sd"] ** 2 * planar.matern(points, points, values["range_km"])
+        + geometry.design @ geometry.design.T
+    )
+    gain = signal @ np.linalg.inv(signal + values["residual_sd"] ** 2 * np.eye(len(points)))
+    error = (
+        laplace_mode(geometry, values).eta_mean
+        - geometry.offset
+        - gain @ (survey.indicator - geometry.offset)
+    )
+    assert np.sqrt(np.mean(error**2 / np.diag(signal - gain @ signal))) < 0.2
+
+
+def over(kernel, columns):
+    """A scikit-learn kernel that sees these columns alone."""
+
+    class Restricted(kernel):
+        def __call__(self, first, second=None, eval_gradient=False):
+            return super().__call__(
+                first[:, columns], None if second is None else second[:, columns], eval_gradient
+            )
+
+    return Restricted
+
+
+def test_meuse_predicts_as_well_as_an_exact_gaussian_process(meuse):
+    survey = meuse.inputs.survey
+    fold = np.random.default_rng(0).permutation(len(survey)) % 10
+    columns = np.column_stack([survey.x / 1000, survey.y / 1000, survey.covariates])
+    columns -= columns.mean(axis=0)
+    errors = []
+    for held_out in fold == np.arange(10)[:, None]:
+        kernel = kernels.ConstantKernel() * over(kernels.Matern, [0, 1])(0.3, nu=1.5) + kernels.WhiteKernel(
+            0.1
+        )
+        kernel += kernels.ConstantKernel(100, "fixed") * over(kernels.DotProduct, [2])(1, "fixed")
+        process = GaussianProcessRegressor(kernel, normalize_y=True).fit(
+            columns[~held_out], survey.indicator[~held_out]
+        )
+        errors.append(
+            np.sqrt(np.mean((process.predict(columns[held_out]) - survey.indicator[held_out]) ** 2))
+        )
+    ours = mbgpy.compare_models({"meuse": meuse}, folds=fold, seed=1).summary.rmse_oos["meuse"]
+    assert ours < 1.03 * np.mean(errors)
