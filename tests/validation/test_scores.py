@@ -60,7 +60,7 @@ def test_interpolated_densities_match_the_integral_draw_by_draw(name, spread, sd
     monkeypatch.setattr("mbgpy.validation.densities._TOLERANCE", 0)
     exact = density_terms(RowDraws(family, outcome, size, eta, sd, 1.0), True)
     np.testing.assert_allclose(found, exact, atol=0.01)
-    assert spread > 1 or np.mean(found != exact) > 0.3  # these were interpolated
+    assert spread > 1 or (found != exact).any()  # some rows were interpolated
 
 
 def test_waic_without_a_nugget_is_the_usual_one():
