@@ -4,7 +4,7 @@
 
 Times are CPU seconds on one core, for a simulated country of 46,000 cells and 400 districts with 1,000
 draws. A floor is the time that one core needs to draw a float32 normal for each cell and draw, measured in
-this run. Calibration compares each answer with the simulated truth; its errors treat countries as independent.
+this run. Calibration compares each answer with the simulated truth; its `se` is from the spread of countries.
 """
 
 import argparse

@@ -54,10 +54,8 @@ def answer(predictions: Predictions, asked: Questions, settings: ModelSettings) 
 
     predictions = replace(predictions, note=note)
     levels = list(predictions.levels if asked.levels is None else asked.levels)
-    for level in [*levels, *asked.pairwise]:
-        polygons_of(predictions.inputs, level)
-    if asked.ranks or asked.direct:
-        polygons_of(predictions.inputs)
+    if levels or asked.pairwise or asked.ranks or asked.direct:
+        polygons_of(predictions.inputs, *levels, *asked.pairwise)
     for years in asked.change:
         find_layers(predictions, years, asked.relative_change)
     found: list[tuple[str, str, xr.DataArray | pd.DataFrame]] = []

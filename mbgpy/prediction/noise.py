@@ -17,7 +17,7 @@ def _bin_means() -> np.ndarray:
 
 
 def add_noise(values: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> None:
-    """Add normal noise to rows × draws in place, with an sd for each draw. Each value takes 16 random bits."""
+    """Add normal noise to rows × draws in place, with an sd for each draw. A value takes 16 random bits."""
     step, sd = max(_VALUES_AT_ONCE // values.shape[1], 1), sd.astype(np.float32)
     words = rng.bit_generator.random_raw(-(-values.size // 4)).astype("<u8", copy=False)
     bins = words.view("<u2")[: values.size].reshape(values.shape)

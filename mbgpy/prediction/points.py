@@ -10,7 +10,7 @@ from mbgpy.inputs.surveys import locate_points
 from mbgpy.io.polygons import list_some
 from mbgpy.io.values import to_numbers
 from mbgpy.model.terms import Places
-from mbgpy.parallel import map_threads, random_stream
+from mbgpy.parallel import random_stream
 from mbgpy.prediction.predictions import Predictions
 from mbgpy.prediction.questions import PointQuestion
 from mbgpy.prediction.ranks import whole_bounds
@@ -57,7 +57,7 @@ def predict_points(predictions: Predictions, asked: PointQuestion, settings: Mod
     years = [np.flatnonzero(period == each) for each in np.unique(period)]
     blocks = [rows[first : first + step] for rows in years for first in range(0, len(rows), step)]
     values = np.empty((len(names), len(table)))
-    for measured, rows in zip(map_threads(measure, blocks, surface.n_jobs), blocks, strict=True):
+    for measured, rows in zip(surface.map(measure, blocks), blocks, strict=True):
         values[:, rows] = measured
     table = table.rename(columns={name: f"{name}_original" for name in names})
     return table.assign(**dict(zip(names, values, strict=True)))

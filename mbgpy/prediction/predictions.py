@@ -62,15 +62,16 @@ class Predictions:
         return self.inputs.grid.to_raster(values, self.inputs.mapped_years)
 
 
-def polygons_of(inputs: Inputs, level: str | None = None) -> Aggregation:
-    """The model's polygons, which must have this level."""
+def polygons_of(inputs: Inputs, *levels: str) -> Aggregation:
+    """The model's polygons, which must have these levels."""
     if inputs.aggregation is None:
         raise InputError(
             "The model has no polygons. Give aggregation_table and aggregation_levels to ModelRunner, "
             "or to aggregate_predictions()."
         )
-    if level is not None and level not in inputs.aggregation.levels:
-        raise InputError(f"There is no level {level!r}. Choose from: {list_some(inputs.aggregation.levels)}.")
+    known = list(inputs.aggregation.levels)
+    if absent := [level for level in levels if level not in known]:
+        raise InputError(f"There is no level {absent[0]!r}. Choose from: {list_some(known)}.")
     return inputs.aggregation
 
 

@@ -10,7 +10,6 @@ from scipy import sparse
 from mbgpy.errors import InputError
 from mbgpy.io.polygons import list_some
 from mbgpy.model.links import ProbabilityLink
-from mbgpy.parallel import map_threads
 from mbgpy.prediction.predictions import Predictions, polygons_of, predict
 from mbgpy.prediction.raked import Raking
 from mbgpy.prediction.surface import Block, Surface
@@ -21,6 +20,7 @@ _TOLERANCE = 1e-4  # on the link scale, which is at most 4e-5 as a proportion
 _NEAREST_TO_ONE = 1e-6  # float32 tells proportions near 1 apart no better
 _MOST_ROUNDS = 12
 _SHORTEST_TRIAL = 0.02
+_LARGE_SHIFT = 1.1  # a factor of three in a rate, or in the odds
 
 
 def rake(
@@ -53,6 +53,11 @@ def rake(
         return np.nan_to_num(link.forward(pair[0]) - link.forward(pair[1]))
 
     shifts, left = np.zeros(wanted.draws.shape), gap(unraked.values)
+    if link.name != "identity" and (far := np.abs(left.mean(axis=1)) > _LARGE_SHIFT).any():
+        predictions.note(
+            f"The targets of {list_some(name_units(unraked.units[far]))} are very far from the model's "
+            "estimates. Check that they are of the same outcome, and on the map's scale."
+        )
     for _ in range(_MOST_ROUNDS):
         if is_share:  # a mean of proportions moves less than its cells do, so try two steps and interpolate
             step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left)
@@ -96,7 +101,7 @@ def _try_out(surface: Surface, parts: sparse.csc_array, trials: list[np.ndarray]
         return rows, sums, np.bincount(position, weights)
 
     totals, people = np.zeros((*shifts.shape[:2], surface.posterior.n_draws)), np.zeros(shifts.shape[1])
-    for rows, sums, weights in map_threads(measure, surface.blocks(), surface.n_jobs):
+    for rows, sums, weights in surface.map(measure, surface.blocks()):
         totals[:, rows] += sums
         people[rows] += weights
     return totals / np.where(people > 0, people, np.nan)[:, None]

@@ -1,6 +1,6 @@
 """Cell draws as a function of a block of cells: computed when wanted, reduced, and dropped."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -121,6 +121,13 @@ class Surface:
         """The mean outcome, as cells × draws in float32."""
         return self.rows(block)[: len(block)]
 
+    def map[T, R](self, function: Callable[[T], R], blocks: Sequence[T]) -> Iterator[R]:
+        """Yield `function` of each block in order, worked out on the surface's threads."""
+        _keep_freed_memory()
+        for field in self.posterior.fields:  # SciPy builds a mesh's index at first use, which no lock guards
+            field.mesh.interpolate(field.mesh.nodes.mean(axis=0, keepdims=True))
+        return map_threads(function, blocks, self.n_jobs)
+
     def stream(
         self, reducers: Sequence[Reducer], verbose: bool = False, blocks: Sequence[Block] | None = None
     ) -> None:
@@ -134,9 +141,8 @@ class Surface:
                 for reducer, parts in zip(reducers, reads_parts, strict=True)
             ]
 
-        _keep_freed_memory()
         blocks = self.blocks() if blocks is None else blocks
-        results = track(map_threads(measure, blocks, self.n_jobs), len(blocks), "Predicting", verbose)
+        results = track(self.map(measure, blocks), len(blocks), "Predicting", verbose)
         for measured, block in zip(results, blocks, strict=True):
             for reducer, each in zip(reducers, measured, strict=True):
                 reducer.gather(block, each)

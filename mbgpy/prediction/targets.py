@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -39,7 +40,7 @@ def read_targets(source: Any, se: Any, level: str, predictions: Predictions) -> 
     if se is not None:
         if errors is not None:
             raise InputError(f"{name} has standard errors already. Leave out the se argument.")
-        is_number = isinstance(se, int | float)
+        is_number = isinstance(se, Real)
         errors = np.full(len(mean), float(se)) if is_number else _read(se, "se", level, predictions)[1][0]
 
     def refuse(rows: np.ndarray, fault: str) -> None:

@@ -172,3 +172,27 @@ def test_cells_outside_the_raked_units_stay_as_they_were(plain, caplog):
     raked, outside = runner.rake({2: 0.6}, "region"), plain.shares("region")[1] == 0
     assert_array_equal(raked.grid_cell_predictions.cell_draws[outside], plain.draws[0][outside])
     assert f"{outside.sum()} cells lie in no unit" in caplog.text
+
+
+def test_targets_on_another_scale_are_pointed_out(study, caplog):
+    runner = study(family="poisson").runner
+    runner.rake(TARGETS, "region")
+    assert "very far" not in caplog.text
+    runner.rake({1: 450, 2: 200, 3: 310}, "region")
+    assert "very far" in caplog.text
+
+
+def test_a_loaded_model_with_a_moving_population_rakes_and_counts_by_year(study, tmp_path):
+    model, years = study(years=(2019, 2020, 2021)), [2019, 2021]
+    people = model.people * np.random.default_rng(1).uniform(0, 2, (2, len(model.people)))
+    rasters = [mbgpy.values_to_raster(each, model.runner.id_raster) for each in people]
+    arguments = model.arguments | {"population_raster": dict(zip(years, rasters, strict=True))}
+    runner = mbgpy.ModelRunner(**arguments, time_field="year", years=years, seed=1, verbose=False)
+    runner.run_mbg_pipeline(50)
+    runner.save(tmp_path / "model.nc")
+    raked = mbgpy.load(tmp_path / "model.nc").rake(dict.fromkeys(years, TARGETS), "region")
+    expected = people @ model.shares("region").T * list(TARGETS.values())
+    assert_allclose(raked.counts_affected("region")["mean"], expected.ravel(), rtol=2e-4)
+    assert raked.direct_estimates("region")["clusters"].sum() == 100
+    with pytest.raises(InputError, match="2020 was not raked"):
+        raked.predict_points(runner.input_data)
