@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from mbgpy.plots.measure import CHANCE_COLOURS, CLASS_COLOURS, VALUE_COLOURS, ColourRange, Measure
+from mbgpy.plots.measure import CLASS_COLOURS, DIVERGING_COLOURS, VALUE_COLOURS, ColourRange, Measure
 from mbgpy.prediction.answers import AnswerSet
 from mbgpy.prediction.exceedance import CLASSES
 from mbgpy.report.answer_tables import LevelAnswers, in_year, is_relative, tabulate_points, tabulate_raking
@@ -133,10 +133,10 @@ class Topics:
             label = measure.label_of_difference("Change")
             if is_relative(self.answers.titles[name]):
                 measure, label = PERCENT, f"Change (% of the {years[1]} value)"
-            legend = Legend(label, CHANCE_COLOURS, ColourRange.around_zero(change), measure)
-            chance = Legend("Probability of a fall (%)", CHANCE_COLOURS[::-1], _ZERO_TO_ONE, PERCENT)
+            legend = Legend(label, DIVERGING_COLOURS, ColourRange.around_zero(change), measure)
+            chance = Legend("Probability of a fall (%)", DIVERGING_COLOURS[::-1], _ZERO_TO_ONE, PERCENT)
             maps = [
-                self.sheet.map_cells(change, legend, "Change", "Blue is a fall, and red a rise."),
+                self.sheet.map_cells(change, legend, "Change", "Blue is a fall, and brown a rise."),
                 self.sheet.map_cells(
                     falls, chance, "Chance of a fall", "Pale means that the direction is uncertain."
                 ),
@@ -145,6 +145,6 @@ class Topics:
 
 
 def _chance(words: str) -> Legend:
-    """Red stands for high values of the outcome, whichever side was asked about."""
-    colours = CHANCE_COLOURS if words.startswith("above") else CHANCE_COLOURS[::-1]
+    """Brown stands for high values of the outcome, whichever side was asked about."""
+    colours = DIVERGING_COLOURS if words.startswith("above") else DIVERGING_COLOURS[::-1]
     return Legend("Probability (%)", colours, _ZERO_TO_ONE, PERCENT)

@@ -50,7 +50,7 @@ class LevelAnswers:
             about = "From the area's own clusters, with no model. It has no interval with under two clusters."
             if rows["precision_gain"].count():
                 about += (
-                    f" Its variance is typically {rows['precision_gain'].median():.1f} times the model's."
+                    f" Its variance is typically {rows['precision_gain'].median():,.1f} times the model's."
                 )
             direct = write_estimates(rows, measure, ("direct", "direct_lower", "direct_upper"))
             yield Column("Survey alone", direct, about=about)

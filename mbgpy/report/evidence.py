@@ -57,6 +57,8 @@ def judge_coverage(coverage: float, n_rows: int, held_out: bool) -> tuple[str, b
     allowed = max(_STANDARD_ERRORS * np.sqrt(0.95 * 0.05 / n_rows), _LEAST_COVERAGE_GAP)
     if coverage < 0.95 - allowed:
         return "The intervals are too narrow: the estimates are less certain than they look.", True
+    if not held_out and coverage > 0.95 + allowed:
+        return "The model follows its own clusters closely, so this says little about new ones.", False
     if not held_out:
         return "That shows no fault, but it cannot show that the intervals are right.", False
     if n_rows < _FEWEST_CLUSTERS:

@@ -22,7 +22,7 @@ from mbgpy.plots.layers import Frame
 from mbgpy.plots.measure import NO_ESTIMATE, ColourRange, Measure
 from mbgpy.report.axis import Axis
 
-_LARGEST = (900, 660)  # pixels high and wide: about twice what the page shows
+_LARGEST = (900, 720)  # pixels high and wide: about twice what the page shows
 _SHADES = 60
 _OUTSIDE, _MISSING, _LAND, _BORDER = range(_SHADES, _SHADES + 4)
 _FIXED_COLOURS = ("#ffffff", NO_ESTIMATE, "#eeeeee", "#333333")

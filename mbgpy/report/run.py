@@ -82,6 +82,8 @@ def write_report(
     layer = find_year(mapped, year or max(set(surveyed).intersection(mapped or ()), default=None))
     year, answers = mapped[layer] if mapped else None, answers or AnswerSet({}, {}, {}, ())
     measure, baseline = Measure.of(runner.settings.family, cells.summaries[0]), find_baseline(inputs, year)
+    if not cells.surface.posterior.family.is_discrete:  # a measurement is known by its column's name
+        measure = replace(measure, name=runner.settings.columns.get("indicator", "Measurement"))
     estimates = runner.aggregated_predictions
     levels = [LevelView(name, inputs, each, layer, measure) for name, each in estimates.items()]
     levels.sort(key=lambda level: len(level.units))

@@ -75,6 +75,7 @@ def test_in_sample_evidence_is_called_flattering_and_held_out_evidence_is_not(ru
     [
         (0.94, 500, True, "about as often"),
         (0.94, 500, False, "cannot show"),
+        (0.99, 500, False, "says little"),
         (0.90, 500, False, "too narrow"),
         (0.99, 500, True, "wider"),
         (0.90, 20, True, "too few"),
@@ -140,7 +141,7 @@ def test_answers_by_year(yearly, write):
 @pytest.mark.parametrize(
     ("family", "outcome", "label"),
     [
-        ("gaussian", {"indicator": np.linspace(-300, 900, 40)}, "Value"),
+        ("gaussian", {"indicator": np.linspace(-300, 900, 40)}, "Measurement"),
         (
             "poisson",
             {"indicator": np.arange(40) % 7, "samplesize": 1e5},
