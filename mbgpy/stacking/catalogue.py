@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from mbgpy.errors import InputError
+from mbgpy.stacking.admin import fit_with_units_if_needed
 from mbgpy.stacking.boosting import fit_boosting
 from mbgpy.stacking.estimator import fit_estimator, weight_argument
 from mbgpy.stacking.forest import fit_forest
 from mbgpy.stacking.linear import fit_elastic_net, fit_splines
-from mbgpy.stacking.training import Candidate, Training
+from mbgpy.stacking.training import Candidate, Fitter
 
 logger = logging.getLogger(__name__)
-Fitter = Callable[[Training, np.random.Generator], Candidate]
 _MOST_COMBINATIONS = 200
 
 
@@ -95,7 +95,10 @@ def _plan(name: str, given: Any) -> list[Fitter]:
         raise InputError(
             f"Submodel {name!r} has {count:,.0f} combinations; give at most {_MOST_COMBINATIONS}."
         )
-    return [partial(fit, **dict(zip(grid, pick, strict=True))) for pick in itertools.product(*grid.values())]
+    fitters = (
+        partial(fit, **dict(zip(grid, pick, strict=True))) for pick in itertools.product(*grid.values())
+    )
+    return [partial(fit_with_units_if_needed, fitter) for fitter in fitters]
 
 
 def _read(name: str, given: Mapping[str, Any], settings: dict[str, _Setting]) -> dict[str, tuple[float, ...]]:

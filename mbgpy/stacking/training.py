@@ -1,8 +1,9 @@
 """What every submodel is trained on, and how its candidates are judged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Features:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def without_units(self) -> Self:
+        """The same, with no admin indicators."""
+        return type(self)(self.values, np.zeros_like(self.unit), 0)
 
 
 class Model(Protocol):
@@ -103,3 +108,6 @@ class Training:
             return np.zeros_like(eta)
         steps = self.neighbours.field(smoother, *self.derivatives(eta, self.fit_weights))
         return np.ascontiguousarray(np.clip(steps, -self.largest_step, self.largest_step))
+
+
+Fitter = Callable[[Training, np.random.Generator], Candidate]

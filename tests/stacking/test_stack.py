@@ -166,6 +166,13 @@ def test_admin_indicators_are_learned_and_unseen_units_predicted(simulate, stack
     assert unexplained(stack(inputs, survey=survey), truth).min() > 0.9
 
 
+def test_admin_indicators_that_add_nothing_are_dropped(simulate, stack):
+    inputs, _ = simulate(linear)
+    fit, plain = (stack(inputs, {"enet": None}, stacking_use_admin_bounds=use) for use in (True, False))
+    assert not fit.summary.settings["enet"]["admin_indicators"]
+    np.testing.assert_array_equal(fit.predict(CELLS, 0, 1), plain.predict(CELLS, 0, 1))
+
+
 def test_the_year_is_a_feature(simulate, stack):
     inputs, truth = simulate(lambda cells: 0.1 * (2010 - cells.year), years=(2000, 2008, 2020))
     fit = stack(inputs, columns=())
