@@ -147,8 +147,12 @@ class Config(Options):
     @property
     def answer_files(self) -> list[Path]:
         """The files that the questions name."""
-        questions = [each for _, each in self.answers or () if isinstance(each, Options)]
-        return [value for each in questions for _, value in each if isinstance(value, Path)]
+        return list(_find_paths(self.answers))
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the config names."""
+        return list(_find_paths(self))
 
     def choose(self, name: str | None) -> Candidate:
         """The model of this name, or `[model]` without one."""
@@ -235,6 +239,14 @@ _FILE_KEYS = {
 }
 
 
+def _find_paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Options | dict):
+        for each in dict(value).values():
+            yield from _find_paths(each)
+
+
 def _override(base: dict[str, Any], own: Any) -> Any:
     """An option that is set again replaces the inherited one whole."""
     return base | own if isinstance(own, dict) else own
@@ -287,12 +299,13 @@ def _read_toml(path: Path) -> dict[str, Any]:
     decoded = None
     if path.stat().st_size <= _LARGEST_CONFIG:
         encodings = ["utf_8", "utf_16", "cp1252"]
-        decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1).best()
+        readings = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1)
+        decoded = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
     if decoded is None:
         raise InputError(
             f"{path.name} is not a config. Give a TOML text file, such as the example's run.toml."
         )
-    lines = str(decoded).replace("\u00a0", " ").splitlines()
+    lines = re.split(r"\r\n?|\n", str(decoded).replace("\u00a0", " "))
     try:
         return tomllib.loads("\n".join(lines) + "\n")
     except RecursionError:

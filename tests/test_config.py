@@ -44,6 +44,10 @@ def test_text_as_editors_save_it(read, encoding):
     assert read(text, encoding).title == "Bénin: retard de croissance à Ouémé"
 
 
+def test_utf8_is_never_taken_for_another_encoding(read):
+    assert read(f'title = "寇沧稗韩寇沧稗韩寇沧稗韩"\n{TOP}').title == "寇沧稗韩" * 3
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

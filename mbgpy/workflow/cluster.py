@@ -1,14 +1,18 @@
 """Tasks on this machine, or on a Dask cluster."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import joblib
 
 from mbgpy.errors import InputError
 from mbgpy.workflow.task import Outcome, Task, perform
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -24,6 +28,9 @@ def connect(scheduler: str | None) -> Iterator[Any]:
     if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d+", scheduler):
         raise InputError(f"--scheduler takes an address such as tcp://HOST:8786, not {scheduler!r}.")
     with Client(scheduler) as client:
+        if not client.nthreads():
+            logger.warning("The scheduler has no workers yet. Waiting for the first.")
+            client.wait_for_workers(1)
         yield client
 
 
@@ -58,13 +65,22 @@ def _on_workers(tasks: Mapping[str, Task], client: Any) -> Iterator[tuple[str, O
     """Not through joblib, which would give up every study if one kept killing its workers."""
     from distributed import as_completed
 
-    names = {client.submit(perform, task, pure=False): name for name, task in tasks.items()}
+    names = {client.submit(_perform_on_worker, task, pure=False): name for name, task in tasks.items()}
     for future in as_completed(names):
         try:
             outcome = future.result()
         except Exception as error:
             outcome = _failure(error)
         yield names[future], outcome
+
+
+def _perform_on_worker(task: Task) -> Outcome:
+    """Within the worker's share of its machine, and on threads, since a worker may not start processes."""
+    from distributed import get_worker
+
+    options = {"n_jobs": get_worker().state.nthreads} | task.options
+    with joblib.parallel_config(backend="threading"):
+        return perform(replace(task, options=options))
 
 
 def _failure(error: Exception) -> Outcome:

@@ -30,7 +30,7 @@ _WITHOUT_EFFECT = {"n_jobs": None, "verbose": None}
 def describe_task(command: str, study: Study, runners: Mapping[str, ModelRunner]) -> dict[str, Any]:
     """The record of these models, with a `key` that changes whenever their results could.
 
-    The key is of the values as read, so it sees a changed side file, and not a file that was only moved.
+    The key is of the values as read, so it also sees a change in a side file, such as a CRS.
     """
     config = study.config
     options = json.loads(config.model_dump_json(include=_USED_BY[command]))

@@ -70,7 +70,7 @@ def perform(task: Task) -> Outcome:
             record = describe_task(task.command, study, runners)
             outcome = _work(task, study, runners, draft)
             write_record(record, warnings, draft)
-            _remove_leftovers(task.out, draft)
+            _make_room(task.out, draft, study.config.files)
         return replace(outcome, warnings=tuple(warnings))
 
 
@@ -113,10 +113,14 @@ def _reuse(task: Task, study: Study, runners: dict[str, ModelRunner]) -> Outcome
     return None
 
 
-def _remove_leftovers(out: Path, draft: Path) -> None:
+def _make_room(out: Path, draft: Path, inputs: list[Path]) -> None:
     """Remove what the last run wrote and this one does not, which would pass for one of its results."""
+    kept = {path.resolve() for path in inputs}
+    for path in draft.rglob("*"):
+        if (target := (out / path.relative_to(draft)).resolve()) in kept:
+            raise InputError(f"A result would replace the input {target}. Choose another --out.")
     for path in find_untouched(read_record(out / RECORD), out):
-        if not (draft / path.relative_to(out)).exists():
+        if path.resolve() not in kept and not (draft / path.relative_to(out)).exists():
             path.unlink()
             for folder in path.relative_to(out).parents[:-1]:
                 with suppress(OSError):  # it still holds something

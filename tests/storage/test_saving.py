@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 import mbgpy
 from mbgpy import InputError
 from mbgpy.prediction import surface
+from mbgpy.report import write_report
 from mbgpy.storage.container import Archive
 from mbgpy.storage.tables import get_table, put_table
 
@@ -114,7 +115,7 @@ def test_a_raked_model_gives_the_same_answers(saved, se, tmp_path, no_fit):
         pd.testing.assert_frame_equal(ours.tables[name], table, check_exact=True)
     for name, raster in theirs.rasters.items():
         xr.testing.assert_identical(ours.rasters[name], raster)
-    mbgpy.report.write_report(loaded, tmp_path / "report.html")
+    write_report(loaded, tmp_path / "report.html")
 
 
 def test_new_polygons_get_the_saved_draws_whatever_the_block_size(example, tmp_path, monkeypatch, no_fit):

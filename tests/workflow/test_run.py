@@ -157,6 +157,13 @@ def test_results_are_replaced_only_on_request_and_then_wholly(study, command):
     assert {"mine.txt", "district_code.csv"} <= names and not names & {"answers", "region.csv"}
 
 
+def test_an_input_is_never_replaced(study, command):
+    config = study(add="aggregation_levels.survey = 'region'", without=("aggregation",))
+    before = Path("a/survey.csv").read_bytes()
+    status, shown = command("run", config, "--out", "a", "--model", "flat", "--overwrite")
+    assert status == 3 and "replace the input" in shown and Path("a/survey.csv").read_bytes() == before
+
+
 def test_compare_gives_what_the_library_gives(study, command):
     config = study(add="comparison.method = 'blocks'\ncomparison.size_km = 40", without=("output",))
     status, shown = command("compare", config, "--out", "out")
