@@ -44,7 +44,7 @@ class NutsFit:
         n_chains, sampled = chains.sizes["chain"], chains.sizes["chain"] * chains.sizes["draw"]
         if count > sampled:
             logger.warning(
-                "NUTS made %d draws, so some are repeated to give %d. For new ones, set sampler={'draws': %d}.",
+                "NUTS made %d draws, so some repeat to give %d. For new ones, set sampler={'draws': %d}.",
                 sampled,
                 count,
                 -(-count // n_chains),
@@ -151,6 +151,6 @@ def require_convergence(diagnostics: dict[str, float], sampler: Sampler) -> None
     if faults:
         raise FitError(
             f"NUTS did not converge: {'; '.join(faults)}. Try sampler="
-            f"{sampler.model_dump(exclude_defaults=True) | changes}, tighten the priors, or switch off a term "
-            "that the data cannot inform."
+            f"{sampler.model_dump(exclude_defaults=True) | changes}, tighten the priors, or switch off "
+            "a term that the data cannot inform."
         )

@@ -96,9 +96,7 @@ def _terms(pilot: Pilot, values: dict[str, Tensor], gain: Tensor) -> Tensor:
     return total
 
 
-def _field(
-    name: str, spectrum: Spectrum, renewals: Tensor, values: dict[str, Tensor], model: Model
-) -> Tensor:
+def _field(name: str, spectrum: Spectrum, renewals: Tensor, values: dict[str, Any], model: Model) -> Tensor:
     """A field at each row, from the new part of each year's amplitudes."""
     field, built = spectrum.field, pm.modelcontext(None)
     n_nodes, by_year = len(field.mesh), ("year",) if field.correlation else ()

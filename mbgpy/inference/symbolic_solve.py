@@ -17,7 +17,7 @@ from mbgpy.inference.symbolic import held
 from mbgpy.model.spde import Spde
 
 
-def solve_operator(spde: Spde, kappa: Tensor, stretch: Sequence[Tensor], forces: Tensor) -> Tensor:
+def solve_operator(spde: Spde, kappa: Tensor | float, stretch: Sequence[Tensor], forces: Tensor) -> Tensor:
     """Solve (κ² C + G) x = each row of `forces`, with G stretched as `Spde.stiffness` stretches it."""
     plain = spde.stiffness()
     order = reverse_cuthill_mckee(plain, symmetric_mode=True)

@@ -85,9 +85,8 @@ class Agreement(Described):
             f"The fast engine {verdict}. Differences are in posterior sds.",
             self.summary,
             self.parameters[["mean_laplace", "mean_nuts", "difference", "width_ratio"]],
-            "NUTS: R-hat at most {r_hat:.3f}, bulk ESS at least {ess_bulk:,.0f}, divergences: {divergences}".format(
-                **self.diagnostics
-            ),
+            f"NUTS: R-hat at most {self.diagnostics['r_hat']:.3f}, bulk ESS at least "
+            f"{self.diagnostics['ess_bulk']:,.0f}, divergences: {self.diagnostics['divergences']:.0f}",
         ]
 
 
