@@ -1,6 +1,7 @@
 """Cell draws as a function of a block of cells: computed when wanted, reduced, and dropped."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -121,12 +122,12 @@ class Surface:
         """The mean outcome, as cells × draws in float32."""
         return self.rows(block)[: len(block)]
 
-    def map[T, R](self, function: Callable[[T], R], blocks: Sequence[T]) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], blocks: Sequence[T]) -> Generator[R]:
         """Yield `function` of each block in order, worked out on the surface's threads."""
         _keep_freed_memory()
         for field in self.posterior.fields:  # SciPy builds a mesh's index at first use, which no lock guards
             field.mesh.interpolate(field.mesh.nodes.mean(axis=0, keepdims=True))
-        return map_threads(function, blocks, self.n_jobs)
+        yield from map_threads(function, blocks, self.n_jobs)
 
     def stream(
         self, reducers: Sequence[Reducer], verbose: bool = False, blocks: Sequence[Block] | None = None
@@ -142,7 +143,10 @@ class Surface:
             ]
 
         blocks = self.blocks() if blocks is None else blocks
-        results = track(self.map(measure, blocks), len(blocks), "Predicting", verbose)
-        for measured, block in zip(results, blocks, strict=True):
-            for reducer, each in zip(reducers, measured, strict=True):
-                reducer.gather(block, each)
+        # Closing waits for the workers, so that after an error or Ctrl-C none is still writing.
+        with closing(self.map(measure, blocks)) as results:
+            for measured, block in zip(
+                track(results, len(blocks), "Predicting", verbose), blocks, strict=True
+            ):
+                for reducer, each in zip(reducers, measured, strict=True):
+                    reducer.gather(block, each)

@@ -1,5 +1,6 @@
 import copy
 import sys
+import time
 import tracemalloc
 from dataclasses import replace
 
@@ -147,7 +148,12 @@ def test_zarr_is_written_whole_or_not_at_all(plain, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("disk full")
 
+    def slowly(self, block, draws, write=full_draws._Filler.measure):
+        time.sleep(0.1 * (block.cells.start > 0))  # still at work when the first block fails
+        write(self, block, draws)
+
     monkeypatch.setattr(full_draws._Filler, "gather", fail)
+    monkeypatch.setattr(full_draws._Filler, "measure", slowly)
     with pytest.raises(OSError, match="disk full"):
         plain.runner.write_draws(tmp_path / "draws.zarr")
     assert not list(tmp_path.iterdir())
