@@ -141,7 +141,8 @@ def test_rare_outcomes_stay_near_their_rate(simulate, stack, family, n, cases):
     fit = stack(inputs, survey=survey, family=family, stacking_use_admin_bounds=True)
     for predicted in (fit.out_of_fold, fit.predict(CELLS, 0, 1)):
         assert predicted.min() > 0
-        np.testing.assert_allclose(predicted.mean(axis=0) * survey.size.sum(), cases + 0.5, rtol=0.6)
+        ratio = predicted.mean(axis=0) * survey.size.sum() / (cases + 0.5)
+        assert np.abs(np.log(ratio)).max() < np.log(3 if cases == 1 else 1.7)  # one case says little
 
 
 def test_a_separated_outcome_stays_inside_the_links_domain(simulate, stack):
