@@ -6,8 +6,11 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from cyclopts import Parameter
 
 from mbgpy.cli.terminal import BAD_INPUT, say
 
@@ -49,17 +52,30 @@ def check(config: Path, /) -> None:
         raise SystemExit(BAD_INPUT)
 
 
-def run(
-    configs: list[Path],
-    /,
-    *,
-    out: Path,
-    model: str | None = None,
-    overwrite: bool = False,
-    scheduler: str | None = None,
-    n_jobs: int | None = None,
-    quiet: bool = False,
-) -> None:
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Shared:
+    """The options of both `run` and `compare`.
+
+    Parameters
+    ----------
+    overwrite
+        Replace the results that are there.
+    scheduler
+        The address of a Dask scheduler to work on.
+    n_jobs
+        Cores to use; by default all.
+    quiet
+        Show only warnings and errors.
+    """
+
+    overwrite: bool = False
+    scheduler: str | None = None
+    n_jobs: int | None = None
+    quiet: bool = False
+
+
+def run(configs: list[Path], /, *, out: Path, model: str | None = None, shared: Shared | None = None) -> None:
     """Fit a config's model, and write its maps, tables and report.
 
     Parameters
@@ -70,28 +86,11 @@ def run(
         The directory for the results.
     model
         Fit the config's [models.NAME] instead of its [model].
-    overwrite
-        Replace the results that are there.
-    scheduler
-        The address of a Dask scheduler to work on.
-    n_jobs
-        Cores to use; by default all.
-    quiet
-        Show only warnings and errors.
     """
-    _execute("run", configs, out, model, overwrite, scheduler, n_jobs, quiet)
+    _execute("run", configs, out, model, shared or Shared())
 
 
-def compare(
-    configs: list[Path],
-    /,
-    *,
-    out: Path | None = None,
-    overwrite: bool = False,
-    scheduler: str | None = None,
-    n_jobs: int | None = None,
-    quiet: bool = False,
-) -> None:
+def compare(configs: list[Path], /, *, out: Path | None = None, shared: Shared | None = None) -> None:
     """Cross-validate a config's models, and say which to trust.
 
     Parameters
@@ -100,16 +99,8 @@ def compare(
         TOML files with their candidates under [models.NAME]. Several give one table by country and model.
     out
         A directory for the tables and the report. With it, a batch resumes where it stopped.
-    overwrite
-        Replace the results that are there.
-    scheduler
-        The address of a Dask scheduler to work on.
-    n_jobs
-        Cores to use; by default all.
-    quiet
-        Show only warnings and errors.
     """
-    _execute("compare", configs, out, None, overwrite, scheduler, n_jobs, quiet)
+    _execute("compare", configs, out, None, shared or Shared())
 
 
 @contextmanager
@@ -128,10 +119,7 @@ def _execute(
     configs: list[Path],
     out: Path | None,
     model: str | None,
-    overwrite: bool,
-    scheduler: str | None,
-    n_jobs: int | None,
-    quiet: bool,
+    shared: Shared,
 ) -> None:
     with _without_collection():
         from mbgpy.cli.session import Session
@@ -141,12 +129,12 @@ def _execute(
         """A worker has another working directory. Links stay, since paths are relative to the config."""
         return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
-    options: dict[str, object] = {} if n_jobs is None else {"n_jobs": n_jobs}
-    if quiet or len(configs) > 1:
+    options: dict[str, object] = {} if shared.n_jobs is None else {"n_jobs": shared.n_jobs}
+    if shared.quiet or len(configs) > 1:
         options["verbose"] = False
     with nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
-        task = Task(command, absolute(configs[0]), absolute(folder), model, overwrite, options=options)
-        session = Session(scheduler, out, quiet)
+        task = Task(command, absolute(configs[0]), absolute(folder), model, shared.overwrite, options=options)
+        session = Session(shared.scheduler, out, shared.quiet)
         if len(configs) == 1:
             session.one(task)
         else:

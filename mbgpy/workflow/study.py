@@ -77,6 +77,11 @@ class Study:
         for model in models:
             with findings.catching("link"):
                 get_family(model.family, model.link)
+            if model.use_stacking:
+                from mbgpy.stacking.catalogue import plan_submodels
+
+                with findings.catching("stacking_model_settings"):
+                    plan_submodels(model.stacking_model_settings)
             with findings.catching("covariates"):
                 settings, sources = model.settings, self._sources_of(model)
                 if "aggregation_table" not in sources:  # the reason is among the errors

@@ -154,6 +154,8 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed(study, command):
         assert command("compare", *configs, "--out", "out", *on_cluster)[0] == 0
         killer.join()
         assert command("compare", configs[0], "--out", "folds", *on_cluster)[0] == 0
-    assert killed
+        assert command("run", configs[0], "--out", "there", *on_cluster)[0] == 0
+    assert killed and command("run", configs[0], "--out", "here")[0] == 0
+    assert Path("there/district.csv").read_text() == Path("here/district.csv").read_text()
     assert Path("out/comparison.csv").read_text() == Path("serial/comparison.csv").read_text()
     assert Path("folds/pointwise.csv").read_text() == Path("serial/a/pointwise.csv").read_text()

@@ -127,6 +127,14 @@ def test_check_and_run_list_every_error(study, command):
     assert [path.name for path in Path().iterdir()] == ["a"]
 
 
+def test_check_looks_at_every_model(study, command):
+    stacked = "models.x = {use_stacking = true, stacking_model_settings = {gmb = {}}}"
+    status, shown = command(
+        "check", study(add=f"{stacked}\nmodels.y.covariates = 'rain'\nmodels.z.link = 'log'")
+    )
+    assert status == 3 and "3 errors" in shown and "'gmb'" in shown and "rain" in shown
+
+
 def test_users_text_is_not_markup_or_terminal_codes(study, command):
     status, shown = command("check", study(add='"[/red]\\u001b[2J" = 1'))
     assert status == 3 and "[/red] [2J" in shown
