@@ -1,0 +1,38 @@
+site_name: mbgpy
+site_description: Bayesian model-based geostatistics in Python
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_unknown_params: false}
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - getting-started.md
+  - Data: [your-data.md, survey-tables.md]
+  - Models: [choosing-a-model.md, folds.md, stacking.md, selection.md, space-time.md, mcmc.md]
+  - Results: [results.md, answers.md, plots-and-report.md]
+  - Running: [config-and-cli.md, clusters.md, saved-format.md]
+  - Reference: [methods.md, from-r.md, api.md, benchmarks.md, contributing.md]
+exclude_docs: "*.py"
