@@ -1,9 +1,9 @@
 """Simulation-based calibration: do intervals cover at their stated rate, for every family?
 
-    python benchmarks/calibration.py [--simulations 200] [FAMILY ...]
+    python -m benchmarks.calibration [--simulations 200] [FAMILY ...]
 
 Each simulation draws every parameter from the priors that the fit is given. The field comes from the Matérn
-formula by dense algebra and the outcomes from NumPy's samplers, so the mesh and the likelihoods are on trial too.
+formula by dense algebra and the outcomes from NumPy's samplers, so the mesh and likelihoods are on trial too.
 """
 
 import argparse
@@ -31,6 +31,7 @@ CASES = {
     "negative_binomial": ("negative_binomial", "log"),
     "gaussian": ("gaussian", "identity"),
     "gaussian_known_sd": ("gaussian", "identity"),
+    "gaussian_log": ("gaussian", "log"),
 }
 INVERSE = {
     "logit": special.expit,
@@ -46,7 +47,7 @@ def draw_outcomes(rng, case, mean, spread):
     if case == "gaussian_known_sd":
         sd = rng.uniform(0.2, 0.8, len(mean))
         return {"indicator": rng.normal(mean, sd), "sd": sd}
-    if case == "gaussian":
+    if case in ("gaussian", "gaussian_log"):
         return {"indicator": rng.normal(mean, spread)}
     if case == "beta_binomial":
         mean = rng.beta(mean / spread**2, (1 - mean) / spread**2)

@@ -1,0 +1,18 @@
+"""Run every benchmark: `python -m benchmarks`. It takes about an hour, and needs a quiet machine."""
+
+import subprocess
+import sys
+
+for name in (
+    "pipeline",
+    "growth",
+    "comparison",
+    "selection",
+    "answers",
+    "cholesky",
+    "accuracy",
+    "mcmc_agreement",
+    "calibration",
+):
+    print(f"\n=== {name} ===", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
