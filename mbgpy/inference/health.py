@@ -82,8 +82,8 @@ def _prior_conflicts(model: Model, posterior: Posterior) -> list[str]:
     for position in range(features.n_stacked, len(features.names)):
         if abs(posterior.coefficients[1 + position].mean()) > 3.5 * prior_sds[position]:
             advice.append(
-                f"The effect of {features.names[position]} is far larger than its prior allows. Check that it "
-                "is not the outcome in disguise, or raise the threshold of prior_covariate_effect."
+                f"The effect of {features.names[position]} is far larger than its prior allows. Check that "
+                "it is not the outcome in disguise, or raise the threshold of prior_covariate_effect."
             )
     return advice
 

@@ -82,7 +82,7 @@ class LaplaceFit:
                 each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
             }
             if model.nugget:
-                # Each draw has its own nugget, but was made at its point's. A wider one needs a lower intercept.
+                # Each draw has its own nugget but was made at its point's, and the intercept must suit it.
                 at_points = np.array([model.values(point.scores)[model.nugget.name] for point in points])
                 rates = np.array(
                     [intercept_per_nugget(model, model.values(p.scores), p.cavity) for p in points]

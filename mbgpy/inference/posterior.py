@@ -109,7 +109,7 @@ class Posterior:
         coefficients = self.coefficients.copy()
         coefficients[0] += centre @ coefficients[1:]
         design = np.column_stack([np.ones(len(features)), features - centre])
-        eta = design.astype(dtype) @ coefficients.astype(dtype)
+        eta: np.ndarray = design.astype(dtype) @ coefficients.astype(dtype)
         for each in self.fields:
             nodes, weights = each.mesh.interpolate(places.points)
             values = each.values.reshape(-1, self.n_draws)

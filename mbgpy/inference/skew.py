@@ -98,7 +98,7 @@ def correct_draws(
     position, angle, has_moved = white - held, _PATH_ANGLE, np.zeros(n_draws, bool)
     height, force = measure(position, True)
     for _ in range(paths):
-        turn = angle / _STEPS * rng.uniform(0.5, 1.3, n_draws)
+        turn = angle / _STEPS * rng.uniform(0.5, 1.3, (n_draws,))
         cos, sin = np.cos(turn), np.sin(turn)
         momentum = rng.standard_normal(white.shape)
         momentum[fixed] = free @ momentum[fixed]

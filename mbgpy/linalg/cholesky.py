@@ -4,7 +4,7 @@ The fit needs the inverse's entries on the matrix's own pattern, and a thousand 
 No permissively licensed library gives either, and both are plain matrix products on the fronts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -26,13 +26,13 @@ class _Front:
     """The matrix entries that start here."""
     places: np.ndarray
     """Where they lie in the flattened block."""
-    in_parent: np.ndarray | None = None
+    in_parent: np.ndarray = field(init=False)
+    """Where the boundary lies in the parent's block."""
     runs: list[tuple[int, int]] | None = None
     """The stretches of `in_parent` that are contiguous, if they are long."""
 
     def add_to_parent(self, update: np.ndarray, parent: np.ndarray) -> None:
         rows = self.in_parent
-        assert rows is not None
         if self.runs is None:
             np.add.at(parent.ravel(), (rows[:, None] * len(parent) + rows).ravel(), update.ravel())
             return
@@ -88,7 +88,8 @@ class SymmetricPattern:
 
     def factor(self, values: np.ndarray) -> "Cholesky":
         """Factor the matrix with these entries; `LinAlgError` if it is not positive definite."""
-        blocks, updates = [], {}
+        blocks = []
+        updates: dict[int, np.ndarray] = {}
         for number, front in enumerate(self.fronts):
             k = front.pivots.stop - front.pivots.start
             block = np.zeros((k + len(front.boundary),) * 2)

@@ -46,7 +46,7 @@ class MeshSizer:
         return self._cover(edge)
 
     def finer_mesh(self, field: int, mesh: Mesh, wanted: float) -> Mesh:
-        """A mesh with edges nearer the `wanted` ones; `mesh` itself if the user fixed it or little is gained."""
+        """A mesh with edges nearer the `wanted` ones; `mesh` itself if it is fixed or little is gained."""
         # What a coarse mesh says of the field is rough, so it is trusted only so far.
         edge = max(wanted, mesh.edge / _LARGEST_REFINEMENT, self.shortest_edge)
         if self.fixed_edge or edge > _WORTH_A_REFIT * mesh.edge:

@@ -16,7 +16,7 @@ Stretch = tuple[float, float]
 """Anisotropy as (log ratio × cos 2 angle, log ratio × sin 2 angle), which is smooth through isotropy."""
 
 
-def kappa_of(range_: float) -> float:
+def kappa_of[Length: (float, np.ndarray)](range_: Length) -> Length:
     """κ, for the distance at which the correlation has fallen to about 0.14."""
     return np.sqrt(8) / range_
 

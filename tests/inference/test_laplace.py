@@ -29,9 +29,8 @@ def test_few_positives_give_the_exact_skewed_posterior(positives):
     eta, total = np.linspace(-30, -2, 20_000), table.samplesize.sum()
     log_density = stats.binom.logpmf(positives, total, special.expit(eta))
     expected = quantiles(eta, log_density + stats.norm.logpdf(eta, runner.model.fixed.offset[0], 5))
-    found = np.quantile(runner.posterior.coefficients[0], TAILS)
-    # In posterior sds; Monte Carlo error is largest in the long left tail.
-    assert (abs(found - expected) < np.array([0.15, 0.06, 0.03]) * (expected[2] - expected[0]) / 4).all()
+    below = (runner.posterior.coefficients[0] < expected[:, None]).mean(axis=1)
+    assert (abs(below - TAILS) < [0.015, 0.03, 0.008]).all()
 
 
 @pytest.mark.parametrize(("positives", "tolerance"), [(400, 0.03), (6, 0.12)])
@@ -77,7 +76,7 @@ def test_stacking_weights_match_rejection_sampling():
 def test_a_search_that_does_not_converge_is_an_error(monkeypatch):
     monkeypatch.setattr(search, "_MOST_STEPS", 1)
     runner = planar.runner(planar.survey())
-    with pytest.raises(mbgpy.FitError, match="did not converge.*engine='pymc'"):
+    with pytest.raises(mbgpy.FitError, match=r"did not converge.*engine='pymc'"):
         runner.run_mbg_pipeline()
     assert runner.grid_cell_predictions is None
 
