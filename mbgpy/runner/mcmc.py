@@ -52,6 +52,13 @@ class Mcmc(Pipeline):
         -------
         Agreement
             With `agrees`, `summary`, `cells`, `levels`, `parameters`, `diagnostics` and `plot()`.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.check_against_mcmc().agrees  # doctest: +SKIP
+        True
         """
         from mbgpy.validation.agreement import Agreement
 
