@@ -12,6 +12,10 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
+# glibc hands freed memory back to the system unless it has seen a larger array freed (M_MMAP_THRESHOLD in
+# mallopt(3)). Without this line, page faults on every temporary triple the time of a prediction pass.
+np.empty(16_000_000, np.uint8)
+
 
 def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
     """The generator for one purpose and position, independent of every other from this seed."""

@@ -18,14 +18,6 @@ from mbgpy.progress import track
 _VALUES_IN_A_BLOCK = 500_000  # 2 MB of float32: near the cache, yet worth a block's Python overhead
 
 
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each block's arrays back to the system, which would triple a pass's time.
-
-    It keeps up to twice the largest array yet freed: see M_MMAP_THRESHOLD in mallopt(3).
-    """
-    np.empty(16_000_000, np.uint8)
-
-
 def cell_places(inputs: Inputs, posterior: Posterior, cell: np.ndarray, period: np.ndarray) -> Places:
     """These cells' centres, as the posterior knows them."""
     admin = inputs.admin.of_cell[cell] if inputs.admin else np.zeros(len(cell), int)
@@ -124,7 +116,6 @@ class Surface:
 
     def map[T, R](self, function: Callable[[T], R], blocks: Sequence[T]) -> Generator[R]:
         """Yield `function` of each block in order, worked out on the surface's threads."""
-        _keep_freed_memory()
         for field in self.posterior.fields:  # SciPy builds a mesh's index at first use, which no lock guards
             field.mesh.interpolate(field.mesh.nodes.mean(axis=0, keepdims=True))
         yield from map_threads(function, blocks, self.n_jobs)
