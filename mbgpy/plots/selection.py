@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
-from mbgpy.errors import InputError
-from mbgpy.plots.style import BLUE, GREY, INK, ORANGE, SKY, axes_or_new, legend_above, literal
+from mbgpy.plots.style import BLUE, GREY, INK, ORANGE, SKY, axes_or_new, legend_above, literal, require
 from mbgpy.selection.bootstrap import BootstrapSelection
 from mbgpy.selection.monte_carlo import MonteCarloValidation
 from mbgpy.selection.split import SplitValidation, ordered_column
@@ -38,7 +37,7 @@ def plot_stepwise_fits(best: StepwiseFit, x: str | None = None, *, ax: Axes | No
     >>> plot_stepwise_fits(best, "day", ax=Figure().subplots()).get_xlabel()
     'day'
     """
-    _require(best, StepwiseFit, "step_aic")
+    require(best, StepwiseFit, "the result of step_aic")
     full = "Full" if set(best.terms) <= set(best.full.terms) else "Starting"
     curves = [
         (f"{full} model, AIC {best.full.aic:.1f}", best.full.fitted, ORANGE, 2.2),
@@ -68,7 +67,7 @@ def plot_split_validation(result: SplitValidation, x: str | None = None, *, ax: 
     >>> plot_split_validation(result, "day", ax=Figure().subplots()).get_ylabel()
     'y'
     """
-    _require(result, SplitValidation, "validate_split")
+    require(result, SplitValidation, "the result of validate_split")
     curves = [
         (f"Null, AIC {result.aic_null:.1f}", result.null_predicted, ORANGE, 2.2),
         (f"Prediction, AIC {result.aic_model:.1f}", result.predicted, BLUE, 0.9),
@@ -93,7 +92,7 @@ def plot_monte_carlo(result: MonteCarloValidation, *, ax: Axes | None = None) ->
     >>> fit = fit_glm("y ~ x", pd.DataFrame({"y": np.arange(30) ** 2, "x": range(30)}))
     >>> ax = plot_monte_carlo(validate_monte_carlo(fit, 10, seed=1), ax=Figure().subplots())
     """
-    _require(result, MonteCarloValidation, "validate_monte_carlo")
+    require(result, MonteCarloValidation, "the result of validate_monte_carlo")
     ax = axes_or_new(ax)
     for column, name, share, colour, line in (
         ("aic_model", "Model", result.fraction_better, BLUE, "-"),
@@ -130,7 +129,7 @@ def plot_selection_frequencies(
     >>> fit = fit_glm("y ~ x", pd.DataFrame({"y": np.arange(30) ** 2, "x": range(30)}))
     >>> ax = plot_selection_frequencies(bootstrap_step_aic(fit, 10, seed=1), ax=Figure().subplots())
     """
-    _require(result, BootstrapSelection, "bootstrap_step_aic")
+    require(result, BootstrapSelection, "the result of bootstrap_step_aic")
     table = result.table
     is_kept, place = table.index.isin(result.kept_terms(threshold)), np.arange(len(table))
     ax = axes_or_new(ax, (7, 1.3 + 0.3 * len(table)))
@@ -170,8 +169,3 @@ def _plot_series(
     ax.set(xlabel=literal(x or "Row"), ylabel=literal(observed.name))
     legend_above(ax)
     return ax
-
-
-def _require(result: object, kind: type, function: str) -> None:
-    if not isinstance(result, kind):
-        raise InputError(f"This plot needs the result of {function}, not {type(result).__name__}.")

@@ -1,11 +1,5 @@
-"""Ways to split survey rows for cross-validation.
+"""Splitters by place and by time."""
 
-The splitters follow scikit-learn's protocol, with the survey table (`x`, `y`, and `year` for the time
-folds) as `X`. Rows at one location stay together, except across years in the time folds.
-"""
-
-import copy
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -18,40 +12,32 @@ import pyproj
 from scipy.spatial import KDTree
 
 from mbgpy.errors import InputError
+from mbgpy.folds.fold import (
+    Fold,
+    check_folds,
+    column_of,
+    coordinates,
+    hold_out_each,
+    number_locations,
+    withhold_shared_locations,
+)
 from mbgpy.grid.sphere import EARTH_RADIUS_KM, is_on_earth, to_cartesian_km
 from mbgpy.parallel import random_stream
 
-logger = logging.getLogger(__name__)
-_MOST_WITHHELD = 0.2  # past this share of its training rows, a fold no longer resembles the real fit
 
+class Splitter(ABC):
+    """scikit-learn's protocol for splitters, with the survey table as `X`."""
 
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """The positions of the rows to fit and of the rows to score.
-
-    Examples
-    --------
-    >>> Fold("north", np.array([0, 1, 2]), np.array([3]))
-    Fold('north', 3 train, 1 test, repeat=0)
-    """
-
-    label: Any
-    train: np.ndarray
-    test: np.ndarray
-    repeat: int = 0
-    """Counted from 0. Within one repeat no row is scored twice."""
-
-    def __repr__(self) -> str:
-        return f"Fold({self.label!r}, {len(self.train)} train, {len(self.test)} test, repeat={self.repeat})"
-
-
-class _Splitter(ABC):
     @abstractmethod
     def _folds(self, table: pd.DataFrame, crs: pyproj.CRS | None, seed: int) -> Iterable[Fold]: ...
 
+    def folds(self, table: pd.DataFrame, crs: pyproj.CRS | None, seed: int) -> tuple[Fold, ...]:
+        """The checked folds of this table."""
+        return check_folds(self._folds(table, crs, seed), len(table))
+
     def split(self, X: pd.DataFrame, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
         """Yield each fold's training and test positions. `y` and `groups` are not used."""
-        for fold in make_folds(self, X, crs=getattr(X, "crs", None), seed=0):
+        for fold in self.folds(X, getattr(X, "crs", None), seed=0):
             yield fold.train, fold.test
 
     def get_n_splits(self, X: pd.DataFrame | None = None, y: Any = None, groups: Any = None) -> int:
@@ -62,7 +48,7 @@ class _Splitter(ABC):
 
 
 @dataclass(frozen=True)
-class RandomFolds(_Splitter):
+class RandomFolds(Splitter):
     """Deal the locations at random into `n_splits` folds, `repeats` times, whatever the rows' order.
 
     Without a `seed` of its own, a splitter takes the comparison's, or 0 when used alone.
@@ -81,15 +67,15 @@ class RandomFolds(_Splitter):
 
     def _folds(self, table: pd.DataFrame, crs: pyproj.CRS | None, seed: int) -> Iterator[Fold]:
         _check_count("repeats", self.repeats, least=1)
-        location = _locations(table)
+        location = number_locations(table)
         for repeat in range(self.repeats):
             rng = random_stream(seed if self.seed is None else self.seed, "folds", repeat)
             ids = _deal(location, self.n_splits, rng, "locations", "Use fewer folds.")
-            yield from _hold_out_each(ids + repeat * self.n_splits, repeat)
+            yield from hold_out_each(ids + repeat * self.n_splits, repeat)
 
 
 @dataclass(frozen=True)
-class RandomHalves(_Splitter):
+class RandomHalves(Splitter):
     """Halve the locations at random `repeats` times, and predict each half from the other.
 
     Examples
@@ -107,7 +93,7 @@ class RandomHalves(_Splitter):
 
 
 @dataclass(frozen=True)
-class SpatialBlocks(_Splitter):
+class SpatialBlocks(Splitter):
     """Deal square blocks, `size_km` wide on the ground, at random into `n_splits` folds.
 
     Training rows within `buffer_km` of a test row are left out of that fold. `crs` is needed only when
@@ -133,11 +119,11 @@ class SpatialBlocks(_Splitter):
                 raise InputError(f"{name} must be a positive number of kilometres, not {length!r}.")
         if crs is None and self.crs is not None:
             crs = pyproj.CRS(self.crs)
-        points = to_cartesian_km(*_coordinates(table), crs)
+        points = to_cartesian_km(*coordinates(table), crs)
         rng = random_stream(seed if self.seed is None else self.seed, "blocks")
         remedy = "Use a smaller size_km or fewer folds" + (", or give crs." if crs is None else ".")
         ids = _deal(_blocks(points, self.size_km, is_on_earth(crs)), self.n_splits, rng, "blocks", remedy)
-        for fold in _hold_out_each(ids):
+        for fold in hold_out_each(ids):
             distance = KDTree(points[fold.test]).query(points[fold.train])[0]
             if distance.max() < self.buffer_km:
                 raise InputError(f"buffer_km leaves fold {fold.label} no rows to fit. Use a smaller buffer.")
@@ -145,7 +131,7 @@ class SpatialBlocks(_Splitter):
 
 
 @dataclass(frozen=True, eq=False)
-class LeaveOneRegionOut(_Splitter):
+class LeaveOneRegionOut(Splitter):
     """Hold out each region that has data.
 
     `regions` is a column of the table, or a GeoDataFrame of polygons whose `id_field` names the regions
@@ -162,8 +148,8 @@ class LeaveOneRegionOut(_Splitter):
     id_field: str | None = None
 
     def _folds(self, table: pd.DataFrame, crs: pyproj.CRS | None, seed: int) -> Iterable[Fold]:
-        ids = _column(table, self.regions) if isinstance(self.regions, str) else self._nearest(table, crs)
-        return _withhold_shared_locations(_hold_out_each(ids), table)
+        ids = column_of(table, self.regions) if isinstance(self.regions, str) else self._nearest(table, crs)
+        return withhold_shared_locations(hold_out_each(ids), table)
 
     def _nearest(self, table: pd.DataFrame, crs: pyproj.CRS | None) -> np.ndarray:
         import shapely
@@ -171,12 +157,12 @@ class LeaveOneRegionOut(_Splitter):
         if not hasattr(self.regions, "geometry"):
             raise InputError("regions must be a column's name or a GeoDataFrame (see geopandas.read_file).")
         polygons = self.regions if None in (crs, self.regions.crs) else self.regions.to_crs(crs)
-        names = polygons.index.to_numpy() if self.id_field is None else _column(polygons, self.id_field)
-        return names[shapely.STRtree(polygons.geometry.array).nearest(shapely.points(*_coordinates(table)))]
+        names = polygons.index.to_numpy() if self.id_field is None else column_of(polygons, self.id_field)
+        return names[shapely.STRtree(polygons.geometry.array).nearest(shapely.points(*coordinates(table)))]
 
 
 @dataclass(frozen=True)
-class LeaveOneYearOut(_Splitter):
+class LeaveOneYearOut(Splitter):
     """Hold out each surveyed year, and fit to all the others.
 
     Examples
@@ -189,11 +175,11 @@ class LeaveOneYearOut(_Splitter):
     column: str = "year"
 
     def _folds(self, table: pd.DataFrame, crs: pyproj.CRS | None, seed: int) -> Iterator[Fold]:
-        return _hold_out_each(_years(table, self.column))
+        return hold_out_each(_years(table, self.column))
 
 
 @dataclass(frozen=True)
-class Forecast(_Splitter):
+class Forecast(Splitter):
     """Predict each of the last `n_splits` surveyed years from those at least `horizon` years before it.
 
     By default every year is predicted that has two such years to learn from, or else the last alone.
@@ -226,121 +212,6 @@ class Forecast(_Splitter):
             yield Fold(last, np.flatnonzero(year <= last - self.horizon), np.flatnonzero(year == last))
 
 
-def make_folds(folds: Any, table: pd.DataFrame, *, crs: pyproj.CRS | None, seed: int) -> tuple[Fold, ...]:
-    """Turn any description of folds into checked ones.
-
-    Parameters
-    ----------
-    folds
-        A number of random folds, a column of `table`, one id a row, a splitter from this module, or any
-        scikit-learn splitter.
-    table
-        The survey, with `x` and `y` in `crs`.
-    seed
-        Used by a splitter that has none of its own.
-
-    Examples
-    --------
-    >>> make_folds(["a", "b", "a"], pd.DataFrame({"x": range(3), "y": 0}), crs=None, seed=1)
-    (Fold('a', 1 train, 2 test, repeat=0), Fold('b', 2 train, 1 test, repeat=0))
-    """
-    if isinstance(folds, Real):
-        folds = RandomFolds(folds)  # type: ignore[arg-type]
-    if isinstance(folds, _Splitter):
-        return _checked(folds._folds(table, crs, seed), len(table))
-    if isinstance(folds, str):
-        made = _hold_out_each(_column(table, folds))
-    elif hasattr(folds, "split") and not isinstance(folds, type | pd.DataFrame):
-        made = _from_foreign(folds, table, seed)
-    else:
-        ids = np.asarray(folds, dtype=object)
-        if ids.shape != (len(table),) or not all(map(pd.api.types.is_scalar, ids)):
-            raise InputError(
-                "folds must be a number, a column's name, a splitter such as RandomFolds(10), or one id for "
-                f"each of the {len(table)} rows, not a {type(folds).__name__} of shape {ids.shape}."
-            )
-        made = _hold_out_each(_column(pd.DataFrame({"folds": ids}).infer_objects(), "folds"))
-    return _withhold_shared_locations(_checked(made, len(table)), table)
-
-
-def _from_foreign(splitter: Any, table: pd.DataFrame, seed: int) -> Iterator[Fold]:
-    """Run a scikit-learn splitter, on locations instead of rows if it is one that deals them out."""
-    kinds = " ".join(kind.__name__ for kind in type(splitter).__mro__ if kind.__name__[0] != "_")
-    location = _locations(table)
-    unit = np.arange(len(table))
-    if "Group" not in kinds and (hasattr(splitter, "random_state") or "LeaveOneOut" in kinds):
-        unit = pd.factorize(location)[0]
-    if getattr(splitter, "random_state", 0) is None:
-        splitter = copy.copy(splitter)
-        splitter.random_state = int(random_stream(seed, "folds").integers(2**31))
-    first = np.unique(unit, return_index=True)[1]
-    strata = None
-    if "Stratified" in kinds:
-        rate = pd.Series(_column(table, "indicator") / np.asarray(table.get("samplesize", 1)))
-        strata = (rate.rank(method="first", pct=True) > 0.5).to_numpy()[first]
-    per_repeat = 1 if "ShuffleSplit" in kinds else np.inf
-    if hasattr(splitter, "n_repeats"):
-        per_repeat = splitter.get_n_splits() / splitter.n_repeats
-    groups = {"groups": location} if "Group" in kinds else {}
-    try:
-        pairs = splitter.split(np.column_stack(_coordinates(table))[first], strata, **groups)
-        for number, pair in enumerate(pairs):
-            train, test = (np.flatnonzero(np.isin(unit, p)) if len(first) < len(unit) else p for p in pair)
-            yield Fold(number + 1, np.asarray(train), np.asarray(test), int(number // per_repeat))
-    except ValueError as error:
-        raise InputError(f"{type(splitter).__name__} cannot split these rows: {error}") from error
-
-
-def _checked(folds: Iterable[Fold], n_rows: int) -> tuple[Fold, ...]:
-    checked = []
-    scored: dict[int, np.ndarray] = {}
-    for fold in folds:
-        name = f"Fold {fold.label!r}"
-        for rows, use in ((fold.test, "score"), (fold.train, "fit")):
-            if not len(rows):
-                raise InputError(f"{name} is empty: it has no rows to {use}. Give at least two folds.")
-            if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows:
-                raise InputError(f"{name} must list row positions from 0 to {n_rows - 1}.")
-        if len(both := np.flatnonzero(np.bincount(np.concatenate([fold.train, fold.test], dtype=int)) > 1)):
-            raise InputError(f"{name} overlaps itself: it has rows {_some(both)} twice. Fit or score a row.")
-        seen = scored.setdefault(fold.repeat, np.zeros(n_rows, dtype=bool))
-        if len(again := fold.test[seen[fold.test]]):
-            raise InputError(f"{name} overlaps an earlier fold in rows {_some(again)}. Score each row once.")
-        seen[fold.test] = True
-        checked.append(fold)
-    if not checked:
-        raise InputError("The splitter gave no folds.")
-    return tuple(checked)
-
-
-def _withhold_shared_locations(folds: Iterable[Fold], table: pd.DataFrame) -> tuple[Fold, ...]:
-    """Score exactly the rows asked for, but never with a fit that has seen their location."""
-    location = _locations(table)
-    kept, withheld = [], np.zeros(len(table), dtype=bool)
-    for fold in folds:
-        shared = np.isin(location[fold.train], location[fold.test])
-        if shared.sum() > _MOST_WITHHELD * len(shared):
-            raise InputError(
-                f"Fold {fold.label!r} splits locations: rows {_some(fold.train[shared])} would be fitted at "
-                "the very places that are scored. Give rows at one location the same fold, pass a number of "
-                "folds, or use mbgpy.folds.LeaveOneYearOut() to hold out years."
-            )
-        withheld[fold.train[shared]] = True
-        kept.append(replace(fold, train=fold.train[~shared]))
-    if withheld.any():
-        logger.warning(
-            "Rows %s share a location with a row of another fold, so they are left out of that fold's fit.",
-            _some(np.flatnonzero(withheld)),
-        )
-    return tuple(kept)
-
-
-def _hold_out_each(ids: np.ndarray, repeat: int = 0) -> Iterator[Fold]:
-    codes, labels = pd.factorize(ids, sort=True)
-    for code, label in enumerate(labels.tolist()):
-        yield Fold(label, np.flatnonzero(codes != code), np.flatnonzero(codes == code), repeat)
-
-
 def _deal(unit: np.ndarray, n_splits: int, rng: np.random.Generator, units: str, remedy: str) -> np.ndarray:
     """Each row's fold, from 1: shuffled units go in rounds, the largest of a round to the emptiest fold."""
     _check_count("The number of folds", n_splits, least=2)
@@ -370,35 +241,13 @@ def _blocks(points: np.ndarray, size: float, on_earth: bool) -> np.ndarray:
     return np.unique(band + 1j * (along // size), return_inverse=True)[1]
 
 
-def _locations(table: pd.DataFrame) -> np.ndarray:
-    x, y = _coordinates(table)
-    return np.unique(x + 1j * y, return_inverse=True)[1]
-
-
-def _coordinates(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    return _column(table, "x").astype(float), _column(table, "y").astype(float)
-
-
 def _years(table: pd.DataFrame, name: str) -> np.ndarray:
-    year = _column(table, name)
+    year = column_of(table, name)
     if year.dtype.kind not in "iuf" or len(np.unique(year)) < 2:
         raise InputError(f"Time folds need column {name!r} to hold at least two years, as numbers.")
     return year
 
 
-def _column(table: pd.DataFrame, name: str) -> np.ndarray:
-    if name not in (columns := list(getattr(table, "columns", ()))):
-        raise InputError(f"The folds need a table with a column {name!r}. Its columns are: {columns}.")
-    if len(missing := np.flatnonzero(table[name].isna())):
-        raise InputError(f"The folds need {name!r} for every row; fill it in for rows {_some(missing)}.")
-    return table[name].to_numpy()
-
-
 def _check_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def _some(rows: np.ndarray) -> str:
-    more = f" and {len(rows) - 5} more" if len(rows) > 5 else ""
-    return f"{', '.join(map(str, rows[:5]))}{more} (counting from 0)"
