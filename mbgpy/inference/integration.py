@@ -23,6 +23,7 @@ _EFFORT = ((0.6, 3, 0.04), (0.2, 1, 0.04), (0.0, 0, 0.15))
 _MOST_ROUNDS = 6
 _UNKNOWNS_FOR_ROUNDS = 15_000  # rounds × unknowns; a model is only large where its data are ample
 _CANDIDATES = 1000
+_TEMPER = 0.8  # flattening the density a little sends some new points out into the tails
 _SMALL_MODEL = 5000  # unknowns and rows
 
 
@@ -90,8 +91,7 @@ class ScorePosterior:
             self.last_change = float(np.abs(shares - before).sum() / 2)
             if (self.last_change < settled and round_ >= fewest) or round_ == most:
                 break
-            # Flattening the density a little sends some points out into the tails.
-            self._fill_gaps(geometry, candidates[resample(0.8 * log_density - log_proposal, 40 * count, rng)])
+            self._fill_gaps(geometry, candidates[resample(_TEMPER * log_density - log_proposal, 40 * count, rng)])
         return self
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import Delaunay
 
+from mbgpy.errors import InputError
 from mbgpy.grid.cells import Grid
 from mbgpy.grid.sphere import LocalPlane
 from mbgpy.limits import check_limit
@@ -18,6 +19,7 @@ _HEXAGON = np.array([[0, 0], [1, 0], [0, 1], [-1, 1], [-1, 0], [0, -1], [1, -1]]
 _MARGIN = 0.4  # of the study area's longer side; it keeps the boundary's inflated variance away
 _SMALLEST_ANGLE = np.radians(12)
 _MOST_SAMPLED_CELLS = 300_000
+_MOST_STRETCH = 4  # at 120° from the centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class StudyArea:
 
     plane: LocalPlane
     cells: np.ndarray
-    """Cell centres; a regular sample of them if there are very many."""
+    """Cell centres; a sample of them if there are very many."""
     locations: np.ndarray
     cell_size: float
     """The distance between neighbours in `cells`."""
@@ -40,9 +42,10 @@ class StudyArea:
         stride = int(np.ceil(np.sqrt(grid.n_cells / _MOST_SAMPLED_CELLS)))
         if stride > 1:
             row, column = np.divmod(grid.cells, grid.shape[1])
-            sample = np.flatnonzero(
-                (row % stride == row[0] % stride) & (column % stride == column[0] % stride)
-            )
+            # One cell from each block that has any, so that no small island is missed.
+            chosen = np.full([-(-side // stride) for side in grid.shape], -1)
+            np.maximum.at(chosen, (row // stride, column // stride), np.arange(grid.n_cells))
+            sample = chosen[chosen >= 0]
         cell_x, cell_y = grid.centres(sample)
         plane = LocalPlane.around(cell_x, cell_y, grid.crs)
         width, height, middle = grid.transform.a, grid.transform.e, len(cell_x) // 2
@@ -51,6 +54,8 @@ class StudyArea:
         )
         sides = np.linalg.norm(corner[1:] - corner[0], axis=1)
         cells, locations = plane.project(cell_x, cell_y), plane.project(x, y)
+        if not plane.stretch(cells).max() < _MOST_STRETCH:
+            raise InputError("The study area spans most of the globe. Fit each continent on its own.")
         return cls(plane, cells, locations, stride * sides.max(), sides[1] / abs(height))
 
     @cached_property

@@ -57,6 +57,20 @@ def test_any_shape_is_covered_by_well_shaped_triangles(seed):
     assert np.degrees(np.abs(np.angle(-sides / np.roll(sides, 1, axis=1)))).min() > 12
 
 
+def test_a_lone_far_cell_of_a_large_grid_is_meshed():
+    mask = np.zeros((1000, 4000), bool)
+    mask[:, :700] = mask[501, 3997] = True
+    area = area_of(mask)
+    mesh = Mesh.cover(area, 40)
+    corners, _ = mesh.interpolate(area.plane.project(np.array([3997.5]), np.array([-501.5])))
+    assert np.linalg.norm(mesh.sides(corners), axis=2).max() < 41
+
+
+def test_the_whole_globe_is_refused():
+    with pytest.raises(InputError, match="most of the globe"):
+        area_of(np.ones((140, 360)), Affine(1, 0, -180, 0, -1, 80), pyproj.CRS(4326))
+
+
 def test_metres_taken_for_degrees_are_refused_at_once():
     with pytest.raises(InputError, match="mesh_max_edge"):
         Mesh.cover(area_of(np.ones((100, 100)), Affine(5000, 0, 0, 0, -5000, 0)), 0.2)
