@@ -9,7 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import charset_normalizer
 from pydantic import (
     BeforeValidator,
     Field,
@@ -21,6 +20,7 @@ from pydantic import (
 )
 
 from mbgpy.errors import InputError
+from mbgpy.io.text import decode
 from mbgpy.prediction.questions import Questions
 from mbgpy.settings import ModelSettings, Names, Options, Positive, PredictionSettings
 
@@ -296,16 +296,10 @@ def read_config(path: str | PathLike[str]) -> Config:
 def _read_toml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no config file {path}. `mbgpy example DIR` writes one to start from.")
-    decoded = None
-    if path.stat().st_size <= _LARGEST_CONFIG:
-        encodings = ["utf_8", "utf_16", "cp1252"]
-        readings = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1)
-        decoded = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    if decoded is None:
-        raise InputError(
-            f"{path.name} is not a config. Give a TOML text file, such as the example's run.toml."
-        )
-    lines = re.split(r"\r\n?|\n", str(decoded).replace("\u00a0", " "))
+    refusal = f"{path.name} is not a config. Give a TOML text file, such as the example's run.toml."
+    if path.stat().st_size > _LARGEST_CONFIG:
+        raise InputError(refusal)
+    lines = re.split(r"\r\n?|\n", decode(path.read_bytes(), refusal).replace("\u00a0", " "))
     try:
         return tomllib.loads("\n".join(lines) + "\n")
     except RecursionError:

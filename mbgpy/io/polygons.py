@@ -120,7 +120,7 @@ def _read_file(path: Path, argument: str) -> pd.DataFrame:
     try:
         if path.suffix.lower() in (".parquet", ".geoparquet"):
             return gpd.read_parquet(path)
-        location = _find_in_zip(path) if path.suffix.lower() == ".zip" else str(path)
+        location = locate_layers(path)
         layers = [layer for layer, kind in pyogrio.list_layers(location) if kind and "Point" not in kind]
         if len(layers) > 1:
             raise InputError(
@@ -139,7 +139,10 @@ def _read_file(path: Path, argument: str) -> pd.DataFrame:
         ) from None
 
 
-def _find_in_zip(path: Path) -> str:
+def locate_layers(path: Path) -> str:
+    """Where GDAL finds a vector file's layers: in a zip file they may lie in any folder."""
+    if path.suffix.lower() != ".zip":
+        return str(path)
     with zipfile.ZipFile(path) as archive:
         members = [
             member
@@ -149,8 +152,8 @@ def _find_in_zip(path: Path) -> str:
         ]
     if len(members) != 1:
         raise InputError(
-            f"{path.name} must hold one polygon file, but holds {list_some(members) or 'none'}. "
-            "Unzip it and give the one that you need."
+            f"{path.name} must hold one shapefile, GeoPackage or GeoJSON file, but holds "
+            f"{list_some(members) or 'none'}. Unzip it and give the one that you need."
         )
     return f"/vsizip/{path}/{members[0]}"
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 
 from mbgpy.errors import InputError
-from mbgpy.io.values import MISSING_NUMBER, TEXT, type_columns
+from mbgpy.io.text import decode
+from mbgpy.io.values import MISSING_NUMBER, TEXT, is_ambiguous, type_columns
 
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 100
@@ -36,12 +36,8 @@ def count_matches(names: Sequence[object], wanted: Sequence[str]) -> int:
 def read_text_table(path: Path, wanted: Sequence[str], notes: list[str]) -> pd.DataFrame:
     """Read delimited text. The index holds the row numbers that a spreadsheet would show."""
     data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if decoded is None:
-        raise InputError(f"{path.name} is not a text table. Save it as CSV (UTF-8) or as an Excel workbook.")
-    stream = io.StringIO(_normalise(str(decoded)), newline=None)
+    text = decode(data, f"{path.name} is not a text table. Save it as CSV (UTF-8) or as an Excel workbook.")
+    stream = io.StringIO(_normalise(text), newline=None)
     lines = list(itertools.islice(stream, _ROWS_SEARCHED))
     marks = [mark for mark in _SEPARATORS if mark in "".join(lines)] or [","]
     splits = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in marks}
@@ -113,7 +109,7 @@ def read_workbook(path: Path, wanted: Sequence[str], notes: list[str]) -> pd.Dat
 def _cell_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, float) and round(value, 3) == value:
+    if isinstance(value, float) and is_ambiguous(str(value)):
         return f"{value:.4f}"  # so that 1.234 is never taken for thousands
     return value.isoformat() if isinstance(value, date) else _normalise(str(value))
 

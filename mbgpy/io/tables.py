@@ -12,7 +12,7 @@ import pandas as pd
 
 from mbgpy.errors import InputError
 from mbgpy.io.sheets import column_key, count_matches, read_text_table, read_workbook
-from mbgpy.io.values import TEXT, is_ambiguous, looks_like_date, to_numbers
+from mbgpy.io.values import TEXT, find_twin_codes, is_ambiguous, looks_like_date, to_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -184,13 +184,16 @@ def _read_file(path: Path, wanted: Sequence[str], notes: list[str]) -> pd.DataFr
 def _read_layer(path: Path, wanted: Sequence[str], notes: list[str]) -> pd.DataFrame:
     import pyogrio
 
-    layers = [name for name, _ in pyogrio.list_layers(path) if name != "layer_styles"]
+    from mbgpy.io.polygons import locate_layers
+
+    file = locate_layers(path)
+    layers = [name for name, _ in pyogrio.list_layers(file) if name != "layer_styles"]
     if len(layers) > 1:
-        scores = [count_matches(pyogrio.read_info(path, layer=name)["fields"], wanted) for name in layers]
+        scores = [count_matches(pyogrio.read_info(file, layer=name)["fields"], wanted) for name in layers]
         layers = [name for name, score in zip(layers, scores, strict=True) if score == max(scores)]
     if len(layers) > 1:
         notes.append(f"Read the layer {layers[0]!r} and not {', '.join(map(repr, layers[1:]))}.")
-    return pyogrio.read_dataframe(path, layer=layers[0])
+    return pyogrio.read_dataframe(file, layer=layers[0])
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -222,6 +225,11 @@ def _warn_if_meant_otherwise(opened: SourceTable, column: pd.Series) -> None:
     values, unreadable = to_numbers(column)
     if looks_like_date(column):
         message = f"The dates in column {column.name!r} are ambiguous or invalid. Write them as 2024-01-31."
+    elif twins := find_twin_codes(column):
+        message = (
+            f"Column {column.name!r} has {' and '.join(twins)}, which are kept apart as codes. If they are "
+            "one number, write them alike."
+        )
     elif unreadable.any() and (
         np.isfinite(values).sum() > unreadable.sum()
         or column[unreadable].str.fullmatch(_DRESSED_NUMBER).all()

@@ -14,6 +14,7 @@ MISSING_NUMBER = [*_MISSING_TEXT, "none", ".", "-", "#div/0!", "#value!", "#ref!
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
 _NUMBER_BY_MARK = {".": _NUMBER.format(mark=".", group=","), ",": _NUMBER.format(mark=",", group=".")}
 _CODE = r"0\d+|\d{19,}"  # a leading zero, or more digits than an integer holds
+_SECTION = r"\d+(?:\.(?:0|[1-9]\d*))?"
 _DATE_FORMATS = {
     r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?": ["ISO8601"],
     r"\d{4}/\d\d?/\d\d?": ["%Y/%m/%d"],
@@ -30,6 +31,11 @@ _DATE_FORMATS = {
 
 def type_columns(cells: pd.DataFrame, separator: str | None) -> pd.DataFrame:
     """Give each column of stripped text its type. One that is mixed or ambiguous stays text."""
+    if codes := [name for name, text in cells.items() if find_twin_codes(text)]:
+        others = type_columns(cells.drop(columns=codes), separator)
+        return pd.DataFrame(
+            {name: _type_text(cells[name]) if name in codes else others[name] for name in cells}
+        )
     typed = {name: _plain_numbers(text) for name, text in cells.items()}
     readings = {name: _readings(cells[name]) for name in cells if typed[name] is None}
     if not readings and separator != ";":
@@ -73,6 +79,18 @@ def to_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 def is_ambiguous(value: str) -> bool:
     """Whether this text is a number with one mark that may set off decimals or thousands."""
     return re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", value.strip()) is not None
+
+
+def find_twin_codes(text: pd.Series) -> list[str]:
+    """In a column numbered like sections, codes such as 1.1 and 1.10 that would be one number."""
+    for part in (text.iloc[:50], text):  # the first rows rule out most columns
+        filled = part[~part.fillna("").str.lower().isin(MISSING_NUMBER)]
+        if not filled.str.fullmatch(_SECTION).all():
+            return []
+    distinct = filled[filled.str.contains(r"\.[1-9]")].drop_duplicates()
+    numbers = distinct.str.rstrip("0")
+    twins = numbers[numbers.duplicated()]
+    return distinct[numbers == twins.iloc[0]].tolist() if len(twins) else []
 
 
 def looks_like_date(text: pd.Series) -> bool:

@@ -1,5 +1,6 @@
 import gzip
 import io
+import shutil
 import unicodedata
 
 import geopandas as gpd
@@ -202,3 +203,11 @@ def test_any_floats_come_back_exactly(tmp_path_factory, values, french):
     table = pd.DataFrame({"value": values, "half": 0.5})
     table.to_csv(path, index=False, **({"sep": ";", "decimal": ","} if french else {}))
     assert_frame_equal(read_table(path), table, check_exact=True)
+
+
+def test_points_zipped_with_their_folder(tmp_path):
+    (tmp_path / "gps").mkdir()
+    gpd.GeoDataFrame({"n": [7]}, geometry=gpd.points_from_xy([1], [2]), crs=4326).to_file(
+        tmp_path / "gps/a.shp"
+    )
+    assert read_table(shutil.make_archive(tmp_path / "points", "zip", tmp_path, "gps"))["n"].tolist() == [7]
