@@ -122,8 +122,8 @@ class ModelSettings(Options):
     """Our name for a survey column → yours, such as {"indicator": "Pf"}."""
     crs: str | int | None = None
     """The CRS of the survey's x and y, if it is not the grid's."""
-    snap_distance_km: Annotated[float, Field(ge=0)] = 10
-    """A cluster this close to a valid cell takes that cell."""
+    snap_distance_km: Annotated[float, Field(ge=0)] | None = None
+    """A cluster this close to a valid cell takes it. By default 10 km plus half a cell's diagonal."""
     drop_invalid_points: bool = False
     """Drop, and report, clusters with no usable location instead of refusing them."""
     categorical_covariates: Names = ()

@@ -35,14 +35,13 @@ def check(config: Path, /) -> None:
     Parameters
     ----------
     config
-        A TOML file. All its models are checked.
+        A TOML file. All its models, questions and folds are checked.
     """
     with _without_collection():
         from mbgpy.config import read_config
         from mbgpy.workflow.study import Study
 
-    study = Study.read(read_config(config))
-    problems = study.find_problems([study.config.model, *study.config.models.values()])
+    problems = Study.read(read_config(config)).find_problems()
     for problem in problems:
         say(f"{problem.severity.capitalize()}: {problem}")
     errors = sum(problem.severity == "error" for problem in problems)

@@ -7,6 +7,23 @@ from mbgpy.grid.cells import Grid
 from mbgpy.grid.sphere import to_cartesian_km
 
 _CANDIDATES = 8  # the nearest centre need not have the nearest edge
+_DISPLACEMENT_KM = 10  # the most by which the DHS moves a cluster
+_SHARE_OF_AREA = 0.1  # in a small area, a point 10 km off is a mistake
+
+
+def choose_snap_distance(grid: Grid) -> float:
+    """The kilometres by which a real cluster can miss the valid cells of a grid on the earth.
+
+    A survey may have moved it, and a mask that goes by cells' centres drops land up to half a diagonal wide.
+    """
+    (x,), (y,) = grid.centres(np.array([grid.n_cells // 2]))
+    t, (row, column) = grid.transform, np.divmod(grid.cells, grid.shape[1])
+    west, east, north, south = to_cartesian_km(
+        x + t.a * np.array([-0.5, 0.5, 0, 0]), y + t.e * np.array([0, 0, -0.5, 0.5]), grid.crs
+    )
+    width, height = np.linalg.norm(east - west), np.linalg.norm(north - south)
+    across = np.hypot(width * (np.ptp(column) + 1), height * (np.ptp(row) + 1))
+    return float(min(_DISPLACEMENT_KM, _SHARE_OF_AREA * across) + np.hypot(width, height) / 2)
 
 
 def find_nearest(

@@ -11,11 +11,12 @@ from mbgpy.io.polygons import list_some
 
 _HIGH_VIF = 10
 _FAR_SHARE = 0.1  # of the surveyed range: how far beyond it a covariate must lie to count
+_SERIOUS_SHARE = 2  # and how far, for every run to say so
 
 
 def diagnose(inputs: Inputs) -> list[Problem]:
     """The problems found while preparing the inputs, and then those that take longer to find."""
-    found = [*_find_collinear(inputs), *_find_extrapolation(inputs), *_find_repeats(inputs)]
+    found = [*_find_collinear(inputs), *_find_extrapolation(inputs, serious=False)]
     return list(dict.fromkeys([*inputs.problems, *found]))
 
 
@@ -29,6 +30,7 @@ def find_gaps(inputs: Inputs) -> list[Problem]:
         *_find_unpredicted(inputs, predicted),
         *_find_empty_units(inputs, predicted),
         *_find_odd_covariates(inputs),
+        *_find_extrapolation(inputs, serious=True),
     ]
 
 
@@ -112,22 +114,30 @@ def _find_collinear(inputs: Inputs) -> Iterator[Problem]:
         )
 
 
-def _find_extrapolation(inputs: Inputs) -> Iterator[Problem]:
+def _find_extrapolation(inputs: Inputs, serious: bool) -> Iterator[Problem]:
+    """The covariates that go very far beyond their surveyed range, or else those that go less far."""
     covariates = inputs.covariates
-    for name, source, layer, surveyed in zip(
-        covariates.names, covariates.sources, covariates.layers, inputs.survey.covariates.T, strict=True
+    for name, layer, surveyed in zip(
+        covariates.names, covariates.layers, inputs.survey.covariates.T, strict=True
     ):
         low, high = surveyed.min(), surveyed.max()
-        mapped = layer[list(inputs.mapped_periods)] if len(layer) > 1 else layer
-        margin = _FAR_SHARE * (high - low)
-        if not (beyond := ((mapped < low - margin) | (mapped > high + margin)).any(axis=0)).any():
+        if low == high:  # which has a note of its own
             continue
+        mapped = layer[list(inputs.mapped_periods)] if len(layer) > 1 else layer
+        least, most = np.nanmin(mapped), np.nanmax(mapped)
+        excess = max(low - least, most - high) / (high - low)
+        if excess <= _FAR_SHARE or (excess > _SERIOUS_SHARE) != serious:
+            continue
+        margin = _FAR_SHARE * (high - low)
+        beyond = ((mapped < low - margin) | (mapped > high + margin)).any(axis=0)
+        remedy = " Estimates there can be absurd: take its logarithm, or cap it at the surveyed range."
         yield Problem(
             "note",
-            f"covariate {source}",
-            f"{name} lies well outside its surveyed range in {_describe_cells(inputs, beyond)}, where the "
-            f"map extrapolates: {np.nanmin(mapped):.4g} to {np.nanmax(mapped):.4g}, against {low:.4g} to "
-            f"{high:.4g} at the clusters.{_name_most_affected(inputs, beyond)}",
+            f"covariate {name}",
+            f"covariate {name} lies {'far' if serious else 'well'} outside its surveyed range in "
+            f"{_describe_cells(inputs, beyond)}, where the map extrapolates: {least:.4g} to {most:.4g}, "
+            f"against {low:.4g} to {high:.4g} at the clusters.{_name_most_affected(inputs, beyond)}"
+            f"{remedy * serious}",
         )
 
 
@@ -138,16 +148,3 @@ def _name_most_affected(inputs: Inputs, cells: np.ndarray) -> str:
     area = np.bincount(level.of_piece, pieces.fraction * cells[pieces.cell])
     worst = np.argsort(-area, kind="stable")[: min(np.count_nonzero(area), 5)]
     return f" Most are in {name} {_name_units(level.units.iloc[worst])}." if len(worst) else ""
-
-
-def _find_repeats(inputs: Inputs) -> Iterator[Problem]:
-    table = inputs.table
-    if "cluster_id" not in table:
-        return
-    own = [
-        column for column in ("cluster_id", "indicator", "samplesize", "x", "y", "year") if column in table
-    ]
-    repeated = table.duplicated(own) & (inputs.survey.size > 1)  # rows for single people often match
-    if repeated.any():
-        clusters = list_some(table["cluster_id"][repeated].unique())
-        yield Problem("note", "input_data", f"Rows appear twice, and count twice, for clusters {clusters}.")

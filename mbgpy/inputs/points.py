@@ -9,7 +9,7 @@ import pyproj
 
 from mbgpy.errors import InputError
 from mbgpy.grid.cells import Grid
-from mbgpy.grid.snapping import find_nearest
+from mbgpy.grid.snapping import choose_snap_distance, find_nearest
 from mbgpy.grid.sphere import is_on_earth
 from mbgpy.inputs.data import Covariates
 from mbgpy.inputs.findings import Findings
@@ -32,7 +32,7 @@ def place_points(
     period: np.ndarray,
     grid: Grid,
     covariates: Covariates,
-    snap_distance_km: float,
+    snap_distance_km: float | None,
     drop: tuple[str, bool],
     findings: Findings,
 ) -> Places:
@@ -48,8 +48,7 @@ def place_points(
         is_real &= (np.abs(y) <= 90) & (np.abs(x) <= 540)
 
     on_earth = is_on_earth(grid.crs)
-    reach = snap_distance_km if on_earth or not snap_distance_km else grid.transform.a
-    within = f"{reach:g} km" if on_earth else "one cell"
+    reach, within = _choose_reach(snap_distance_km, grid)
     distance = np.zeros(len(x))
     for rows, usable in _usable_cells(covariates, period, grid):
         off = rows & is_real & ((cell < 0) | ~usable[cell])
@@ -66,8 +65,9 @@ def place_points(
         findings.add(
             "note",
             survey.source,
-            f"{_count(moved)} off the cells that have every covariate, and take the nearest, at most "
-            f"{distance[moved].max():.3g}{' km' * on_earth} away: {survey.name_rows(moved)}.",
+            f"{_count(moved)} off the cells that have every covariate; each takes the nearest, at most "
+            f"{distance[moved].max():.3g}{' km' * on_earth} away: {survey.name_rows(moved)}. "
+            f"The limit is {within}.",
         )
     option, is_dropping = drop
     for rows, fault, remedy in (
@@ -86,6 +86,16 @@ def place_points(
             way_out = f" Or set {option} to drop them." * (not is_dropping)
             findings.add("error", survey.source, f"{message} {remedy}{way_out}")
     return Places(x, y, cell)
+
+
+def _choose_reach(snap_distance_km: float | None, grid: Grid) -> tuple[float, str]:
+    """How far a point may lie from its cell, as a distance and in words."""
+    if snap_distance_km != 0 and not is_on_earth(grid.crs):
+        return grid.transform.a, "one cell"
+    if snap_distance_km is not None:
+        return snap_distance_km, f"{snap_distance_km:g} km"
+    reach = choose_snap_distance(grid)
+    return reach, f"{reach:.3g} km (the automatic snap_distance_km)"
 
 
 def _count(rows: np.ndarray) -> str:
@@ -149,6 +159,9 @@ def _explain(
         located = np.isfinite(x) & np.isfinite(y)
         missed = (located & ~inside[cause]).sum()
         return cause, bool(far.sum() >= 5 and far.sum() > 2 * missed)
+    given_crs = crs or grid.crs
+    if given_crs is not None and given_crs.is_geographic and np.nanmedian(np.hypot(x, y)) > 1000:
+        return "They look like metres, not degrees: set crs to theirs, such as their UTM zone's code.", True
     return "", False
 
 

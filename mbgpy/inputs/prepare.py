@@ -1,7 +1,7 @@
 """All of a model's inputs, checked together."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, Unpack
 
@@ -44,12 +44,26 @@ def prepare_inputs(settings: ModelSettings, **sources: Unpack[Sources]) -> Input
     return inputs
 
 
-def find_problems(settings: ModelSettings, **sources: Unpack[Sources]) -> list[Problem]:
-    """Every error and note, those of `diagnose` included, with the errors first. Bad data raise nothing."""
+def examine_inputs(
+    settings: ModelSettings, **sources: Unpack[Sources]
+) -> tuple[Inputs | None, list[Problem]]:
+    """The inputs if they have no error, and every problem, with the errors first. Bad data raise nothing."""
     findings = Findings()
     inputs = _gather(settings, sources, findings)
     problems = findings.problems if inputs is None else diagnose(inputs)
-    return sorted(problems, key=lambda problem: problem.severity)
+    return None if findings.errors else inputs, sorted(problems, key=lambda problem: problem.severity)
+
+
+def replace_aggregation(inputs: Inputs, table: TableSource, levels: Mapping[str, Sequence[str]]) -> Inputs:
+    """The inputs with other polygons, whose checksum and notes take the place of the old ones'."""
+    aggregation = prepare_aggregation(table, levels, inputs.grid)
+    old_gaps, changed = find_gaps(inputs), replace(inputs, aggregation=aggregation)
+    kept = [each for each in inputs.problems if each.source != "aggregation_table" and each not in old_gaps]
+    findings = Findings(kept, logged=set(inputs.problems))
+    _keep_notes(table, findings)
+    findings.problems += find_gaps(changed)
+    findings.report()
+    return replace(changed, problems=tuple(findings.problems), checksums=_take_checksums(changed))
 
 
 def _gather(settings: ModelSettings, sources: Sources, findings: Findings) -> Inputs | None:
@@ -120,9 +134,13 @@ def _read_aggregation(
             message = "Nothing is aggregated unless both aggregation_table and aggregation_levels are given."
             findings.add("note", "aggregation_table", message)
         return None
-    for note in getattr(source, "attrs", {}).get("notes", ()):
-        findings.add("note", "aggregation_table", note, logged=True)
+    _keep_notes(source, findings)
     return prepare_aggregation(source, settings.aggregation_levels, grid)
+
+
+def _keep_notes(aggregation_table: TableSource, findings: Findings) -> None:
+    for note in getattr(aggregation_table, "attrs", {}).get("notes", ()):
+        findings.add("note", "aggregation_table", note, logged=True)
 
 
 def _take_checksums(inputs: Inputs) -> tuple[tuple[str, str], ...]:

@@ -10,8 +10,8 @@ from mbgpy.inputs.data import AdminUnits, Covariates, Inputs, Survey
 from mbgpy.inputs.findings import Findings
 from mbgpy.inputs.points import place_points
 from mbgpy.io.polygons import list_some
-from mbgpy.io.rasters import name_source
-from mbgpy.io.survey import SurveyTable, read_survey
+from mbgpy.io.rasters import is_same_crs, name_source
+from mbgpy.io.survey import CRS_COLUMN, SurveyTable, read_survey
 from mbgpy.io.tables import TableSource
 from mbgpy.settings import ModelSettings
 
@@ -81,6 +81,8 @@ def place_rows(
     if settings.covariates_from_table and outcomes:
         take_from_table(values, covariates, survey, kept, findings)
     table = (table if len(kept) == len(table) else table.iloc[kept]).assign(x=x, y=y)
+    if grid.crs is not None and (not is_same_crs(survey.crs, grid.crs) or CRS_COLUMN in table):
+        table[CRS_COLUMN] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [grid.crs.to_string()])
     indicator, size = np.full(len(kept), np.nan), np.ones(len(kept))
     if outcomes and not survey.errors:
         indicator = table["indicator"].to_numpy(float)

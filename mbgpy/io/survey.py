@@ -19,6 +19,9 @@ from mbgpy.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
+CRS_COLUMN = "xy_crs"
+"""Names the CRS of x and y in a checked table whose points were projected, so that they are not again."""
+
 _OUR_NAMES = ("cluster_id", "indicator", "samplesize", "sd", "x", "y", "year")
 _USUAL_NAMES = {
     "x": ("longitude", "lon", "long", "lng", "longnum", "easting"),
@@ -67,7 +70,8 @@ def read_survey(
     wanted, optional = _choose_columns(settings, outcomes)
     opened = open_table(source, list(wanted.values()), argument)
     check_limit("survey rows", len(opened.table), "Sum people into clusters with collapse_to_clusters.")
-    opened, crs = locate_points(opened, settings.crs, bool({"x", "y"} & set(settings.columns)), errors)
+    stated_crs = _state_crs(opened, wanted, settings)
+    opened, crs = locate_points(opened, stated_crs, bool({"x", "y"} & set(settings.columns)), errors)
 
     found: dict[str, pd.Series] = {}
     for ours, theirs in wanted.items():
@@ -119,6 +123,21 @@ def _choose_columns(settings: ModelSettings, outcomes: bool) -> tuple[dict[str, 
     if settings.time_field is not None:
         wanted["year"] = settings.columns.get(settings.time_field, settings.time_field)
     return wanted, {"cluster_id", "sd"} - (set(settings.columns) if outcomes else set())
+
+
+def _state_crs(opened: SourceTable, wanted: dict[str, str], settings: ModelSettings) -> str | int | None:
+    """The CRS that a checked table records for its x and y, or else that of the settings."""
+    table = opened.table
+    is_layer = getattr(table, "active_geometry_name", None) is not None
+    if CRS_COLUMN not in table or is_layer or (wanted["x"], wanted["y"]) != ("x", "y"):
+        return settings.crs
+    recorded = table[CRS_COLUMN]
+    if (other := recorded.isna() | (recorded != recorded.iloc[0])).any():
+        raise InputError(
+            f"{opened.source}: Column {CRS_COLUMN!r} is empty or names another CRS in "
+            f"{opened.name_rows(other)}. Put every x and y in one CRS, and remove the column."
+        )
+    return str(recorded.iloc[0])
 
 
 def locate_points(

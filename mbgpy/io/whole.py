@@ -6,8 +6,8 @@ Output is written in a hidden folder on the same disk, flushed, and only then re
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mbgpy.errors import InputError
@@ -43,11 +43,13 @@ def whole_file(path: Destination, *, overwrite: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_directory(path: Destination, *, overwrite: bool = False) -> Iterator[Path]:
+def whole_directory(
+    path: Destination, *, overwrite: bool = False, outdated: Sequence[Path] = ()
+) -> Iterator[Path]:
     """Yield a directory to fill, whose files appear in `path` if the block ends without an error.
 
     A directory that holds anything is refused at once unless `overwrite`. Then files of the same names
-    are replaced, and all others are kept.
+    are replaced, the `outdated` ones (relative to it) are removed, and all others are kept.
 
     Examples
     --------
@@ -72,18 +74,27 @@ def whole_directory(path: Destination, *, overwrite: bool = False) -> Iterator[P
         if not target.exists():
             _move(draft, target)
             return
-        kept = sorted(set(list_contents(target)) - {name.parts[0] for name in names})
-        _swap_files(names, draft, target, area / "old")
-    if kept:
+        _swap_files(names, outdated, draft, target, area / "old")
+    remove_files(target, set(outdated) - set(names))
+    if kept := sorted(set(list_contents(target)) - {name.parts[0] for name in names}):
         listed = ", ".join(kept[:10]) + (", ..." if len(kept) > 10 else "")
         logger.warning("%s also holds files that this run did not write: %s", path, listed)
 
 
-def _swap_files(names: list[Path], draft: Path, target: Path, aside: Path) -> None:
+def remove_files(directory: Path, names: Iterable[Path]) -> None:
+    """Remove whichever of these files are left, and the folders that this empties."""
+    for name in names:
+        (directory / name).unlink(missing_ok=True)
+        for folder in name.parents[:-1]:
+            with suppress(OSError):  # it still holds something
+                (directory / folder).rmdir()
+
+
+def _swap_files(names: list[Path], outdated: Sequence[Path], draft: Path, target: Path, aside: Path) -> None:
     """Move all old files out before any new one in, so that two runs' results are never side by side."""
     for name in names:
         _check_file(target / name, overwrite=True)
-    moves = [(target / name, aside / name) for name in names if (target / name).exists()]
+    moves = [(target / name, aside / name) for name in {*names, *outdated} if (target / name).exists()]
     moves += [(draft / name, target / name) for name in names]
     with ExitStack() as undo:
         for origin, destination in moves:

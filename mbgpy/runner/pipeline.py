@@ -13,8 +13,8 @@ from mbgpy.errors import InputError
 from mbgpy.fitting import TREND, Fit, Predictors, fit_model, learn_predictors
 from mbgpy.inference.health import Health, check_health, require_finite
 from mbgpy.inference.posterior import Posterior
-from mbgpy.inputs.areas import prepare_aggregation
 from mbgpy.inputs.data import Covariates, Inputs
+from mbgpy.inputs.prepare import replace_aggregation
 from mbgpy.model.description import Model, build_model
 from mbgpy.model.families import get_family
 from mbgpy.prediction.cells import GridCellPredictions
@@ -110,11 +110,7 @@ class Pipeline:
             named = {"aggregation_levels": aggregation_levels or self.settings.aggregation_levels}
             if not (levels := ModelSettings.parse(named).aggregation_levels):
                 raise InputError("Give aggregation_levels too, such as {'district': ['district_code']}.")
-            inputs = replace(
-                self.inputs,
-                aggregation=prepare_aggregation(aggregation_table, levels, self.inputs.grid),
-                checksums=tuple(each for each in self.inputs.checksums if each[0] != "aggregation_table"),
-            )
+            inputs = replace_aggregation(self.inputs, aggregation_table, levels)
             if self.grid_cell_predictions is not None:
                 again = aggregate_again(self.grid_cell_predictions, inputs, self.settings.verbose)
                 self.grid_cell_predictions, self.aggregated_predictions = again.cells, again.levels

@@ -27,7 +27,8 @@ def rmse_raster_to_point(
 ) -> float:
     """The root mean squared error of a raster at points.
 
-    As in `ModelRunner`, a point within 10 km of a cell with a value takes that cell, and is reported.
+    As in `ModelRunner`, a point within the automatic `snap_distance_km` of a cell with a value takes that
+    cell, and is reported.
 
     Parameters
     ----------

@@ -5,21 +5,20 @@ A study's folder appears only when it is complete, so the folders are all that r
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from mbgpy.config import read_config
 from mbgpy.errors import InputError
 from mbgpy.io.output import write_table
-from mbgpy.io.whole import list_contents, whole_file
+from mbgpy.io.whole import list_contents, remove_files, whole_file
 from mbgpy.workflow.outputs import tabulate_comparison
-from mbgpy.workflow.record import read_record
+from mbgpy.workflow.record import BATCH_RECORD, BATCH_SUMMARIES, find_outdated, read_record
 from mbgpy.workflow.task import Outcome, Task
-
-_RECORD = "batch.json"
-_SUMMARIES = ("batch.csv", "comparison.csv", "report.html")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Batch:
             name: replace(pattern, config=config, out=out / name, may_reuse=True)
             for name, config in name_studies(configs).items()
         }
-        batch, record = cls(pattern.command, out, tasks), read_record(out / _RECORD)
+        batch, record = cls(pattern.command, out, tasks), read_record(out / BATCH_RECORD)
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file, not a directory. Choose another path.")
         if out.exists() and list_contents(out) and not pattern.overwrite and record != batch._record(False):
@@ -49,11 +48,13 @@ class Batch:
         return batch
 
     def start(self) -> None:
-        """Mark the folder as unfinished, and take away tables that may no longer be true."""
-        was_batch = bool(read_record(self.out / _RECORD))
+        """Take away an earlier run's files and tables that may no longer be true, and mark it unfinished."""
+        inputs = []
+        for task in self.tasks.values():
+            with suppress(InputError):  # it is reported as that study's failure
+                inputs += read_config(task.config).files
+        remove_files(self.out, set(find_outdated(self.out, self.tasks, inputs)) - {Path(BATCH_RECORD)})
         self._mark(False)
-        for name in _SUMMARIES if was_batch else ():
-            (self.out / name).unlink(missing_ok=True)
 
     def finish(self, outcomes: Mapping[str, Outcome], failed: Mapping[str, str]) -> pd.DataFrame | None:
         """Write the tables of all studies, and return that of their comparisons if there is one."""
@@ -77,7 +78,7 @@ class Batch:
         return {"command": self.command, "studies": sorted(self.tasks), "finished": is_finished}
 
     def _mark(self, is_finished: bool) -> None:
-        with whole_file(self.out / _RECORD, overwrite=True) as draft:
+        with whole_file(self.out / BATCH_RECORD, overwrite=True) as draft:
             draft.write_text(json.dumps(self._record(is_finished), indent=1) + "\n", encoding="utf-8")
 
 
@@ -88,7 +89,7 @@ def name_studies(configs: Sequence[Path]) -> dict[str, Path]:
         [path.parent.name for path in configs],
         [f"{path.parent.name}-{path.stem}" for path in configs],
     ):
-        keys = {name.casefold() for name in names if name.strip(". ")} - {_RECORD, *_SUMMARIES}
+        keys = {name.casefold() for name in names if name.strip(". ")} - {BATCH_RECORD, *BATCH_SUMMARIES}
         if len(keys) == len(configs):
             return dict(zip(names, configs, strict=True))
     raise InputError(

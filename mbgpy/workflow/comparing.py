@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from mbgpy import folds
 from mbgpy.comparison import ModelComparison, compare_models
 from mbgpy.comparison.candidates import Candidate
 from mbgpy.runner import ModelRunner
 from mbgpy.storage.comparison import read_scores, write_scores
+from mbgpy.workflow.requests import choose_folds
 from mbgpy.workflow.study import Study
 
 _SCORES = "scores.nc"
@@ -18,7 +17,8 @@ _SCORES = "scores.nc"
 
 def compare_study(study: Study, runners: Mapping[str, ModelRunner], folder: Path) -> ModelComparison:
     """Cross-validate the models, and keep the exact scores in a draft folder."""
-    result = compare_models(runners, choose_folds(study), n_samples=study.config.prediction.n_samples)
+    folds = choose_folds(study.config, study.polygons)
+    result = compare_models(runners, folds, n_samples=study.config.prediction.n_samples)
     tables = {
         "summary": result.summary.reset_index(),
         "by_fold": result.by_fold,
@@ -47,25 +47,3 @@ def restore_comparison(study: Study, runners: Mapping[str, ModelRunner], folder:
             for name, runner in runners.items()
         },
     )
-
-
-def choose_folds(study: Study) -> Any:
-    """The `folds` argument of `compare_models` that the config asks for."""
-    asked = study.config.comparison
-    options = asked.model_dump(exclude={"method"}, exclude_none=True)
-    if "folds" in options:
-        options["n_splits"] = options.pop("folds")
-    if asked.method == "column":
-        return asked.column
-    if asked.method == "regions":
-        if study.polygons is not None and asked.column in study.polygons:
-            return folds.LeaveOneRegionOut(study.polygons, asked.column)
-        return folds.LeaveOneRegionOut(asked.column)
-    splitters: dict[str, Any] = {
-        "random": folds.RandomFolds,
-        "halves": folds.RandomHalves,
-        "blocks": folds.SpatialBlocks,
-        "years": folds.LeaveOneYearOut,
-        "forecast": folds.Forecast,
-    }
-    return splitters[asked.method](**options)

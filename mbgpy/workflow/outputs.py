@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import geopandas as gpd
 import pandas as pd
 
+from mbgpy.inputs.findings import Findings
 from mbgpy.io.output import write_raster, write_table
 from mbgpy.prediction.answers import AnswerSet
 from mbgpy.runner import ModelRunner
+from mbgpy.workflow.requests import check_questions, choose_questions
 from mbgpy.workflow.study import Study
 
 if TYPE_CHECKING:
@@ -18,8 +20,11 @@ if TYPE_CHECKING:
 def write_run(study: Study, runner: ModelRunner, folder: Path) -> dict[str, pd.DataFrame]:
     """Run the model and write its results. Returns the tables that sum it up, by title."""
     config, asked = study.config, study.config.prediction
+    if questions := choose_questions(config, study.polygons):
+        check_questions(questions, runner, findings := Findings())
+        findings.report()
     runner.run_mbg_pipeline(asked.n_samples, asked.ui_width)
-    answers = _answer(study, runner)  # first, since it may refuse a question
+    answers = None if questions is None else runner.answer(questions)
     for name in ("mean", "lower", "upper"):
         raster = getattr(runner.grid_cell_predictions, f"cell_pred_{name}")
         write_raster(raster.rename(name), folder / f"{name}.tif")
@@ -68,14 +73,6 @@ def tabulate_comparison(result: "ModelComparison") -> pd.DataFrame:
     table = result.summary.reset_index()
     table.insert(1, "best", table["model"] == result.best)
     return table.assign(lpd_null=result.null["lpd_oos"])
-
-
-def _answer(study: Study, runner: ModelRunner) -> AnswerSet | None:
-    if (asked := study.config.answers) is None:
-        return None
-    if asked.direct and asked.direct.polygons is None and asked.direct.unit_field is None:
-        return runner.answer(asked, direct=asked.direct.model_copy(update={"polygons": study.polygons}))
-    return runner.answer(asked)
 
 
 def _write_answers(answers: AnswerSet, folder: Path) -> None:

@@ -1,9 +1,9 @@
-"""run.json: what a folder of results was made from, and so whether a batch may reuse it."""
+"""run.json: what a folder of results was made from, and so what may be reused and what is outdated."""
 
 import glob
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from mbgpy.errors import InputError
+from mbgpy.io.polygons import list_some
 from mbgpy.runner import ModelRunner
 from mbgpy.storage.container import Archive
 from mbgpy.storage.inputs import put_inputs, put_shapes
@@ -19,7 +21,10 @@ from mbgpy.storage.tables import put_table
 from mbgpy.workflow.study import Study
 
 RECORD = "run.json"
+BATCH_RECORD = "batch.json"
+BATCH_SUMMARIES = ("batch.csv", "comparison.csv", "report.html")
 
+_GIS_SIDE_FILES = (".aux.xml", ".ovr")  # statistics and overviews, by which a GIS would show the old map
 _USED_BY = {
     "run": {"title", "prediction", "answers", "output"},
     "compare": {"title", "prediction", "comparison", "output"},
@@ -71,11 +76,31 @@ def read_record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def find_untouched(record: dict[str, Any], folder: Path) -> list[Path]:
-    """The files in a folder that are still as its record says they were written."""
-    written = record.get("files", {})
-    listed = [path for path in folder.rglob("*") if path.relative_to(folder).as_posix() in written]
-    return [folder / name for name, digest in _checksums(listed, folder).items() if digest == written[name]]
+def is_untouched(record: dict[str, Any], folder: Path) -> bool:
+    """Whether every file that the record lists is still as it was written."""
+    return bool(_checksums((folder / name for name in record["files"]), folder) == record["files"])
+
+
+def find_outdated(folder: Path, studies: Collection[str] = (), inputs: Iterable[Path] = ()) -> list[Path]:
+    """The files of an earlier run or batch that new results take the place of, relative to their folder.
+
+    An earlier batch's study that is not among the new `studies` is refused: it may be hours of work, and
+    would pass for a part of the new results.
+    """
+    batch, names = read_record(folder / BATCH_RECORD), set(read_record(folder / RECORD).get("files", ()))
+    others = [name for name in batch.get("studies", ()) if (folder / name / RECORD).exists()]
+    if others := [name for name in others if name not in studies]:
+        raise InputError(
+            f"{folder} holds a batch's results for {list_some(others)}, which this command does not make. "
+            "Give their configs too, delete their folders, or choose another --out."
+        )
+    names |= {RECORD} if names else set()
+    names |= {BATCH_RECORD, *BATCH_SUMMARIES} if batch else set()
+    names |= {name + ending for name in names for ending in _GIS_SIDE_FILES}
+    kept = {path.resolve() for path in inputs}
+    # Only what is found inside the folder counts, whatever names a record holds.
+    found = (path.relative_to(folder) for path in folder.rglob("*") if names and path.is_file())
+    return [name for name in found if name.as_posix() in names and (folder / name).resolve() not in kept]
 
 
 def _checksums(paths: Iterable[Path], folder: Path) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,12 @@ from mbgpy.grid.covariate_folder import load_covariates
 from mbgpy.grid.id_raster import build_id_raster
 from mbgpy.inputs.data import Problem
 from mbgpy.inputs.findings import Findings
-from mbgpy.inputs.prepare import find_problems
+from mbgpy.inputs.prepare import examine_inputs
 from mbgpy.io.polygons import list_some, read_polygons
 from mbgpy.model.families import get_family
 from mbgpy.runner import ModelRunner
+from mbgpy.settings import ModelSettings
+from mbgpy.workflow.requests import check_comparison, check_questions, choose_folds, choose_questions
 
 
 @contextmanager
@@ -67,31 +69,56 @@ class Study:
     def runner(self, model: Candidate, **options: Any) -> ModelRunner:
         """A runner that has not run. One `InputError` lists every error in its inputs."""
         if any(problem.severity == "error" for problem in self.problems):
-            Findings(self.find_problems([model])).report()
+            self._examine(model, findings := Findings(list(self.problems)))
+            findings.report()
         options = {"seed": self.seed if model.seed is None else model.seed} | options
-        return ModelRunner(**self._sources_of(model) | dict(model.settings) | options)
+        return ModelRunner(**self._sources_of(model) | dict(self._settings_of(model)) | options)
 
-    def find_problems(self, models: Iterable[Candidate]) -> list[Problem]:
-        """Every error and note in these models' inputs, each once, with the errors first."""
-        findings = Findings(list(self.problems))
-        for model in models:
-            with findings.catching("link"):
-                get_family(model.family, model.link)
-            if model.use_stacking:
-                from mbgpy.stacking.catalogue import plan_submodels
+    def find_problems(self) -> list[Problem]:
+        """Every error and note in the models' inputs, the questions and the folds, with the errors first."""
+        config, findings = self.config, Findings(list(self.problems))
+        base = self._examine(config.model, findings)
+        candidates = {name: self._examine(model, findings) for name, model in config.models.items()}
+        usable = {name: each for name, each in (candidates or {"model": base}).items() if each}
+        asked = choose_questions(config, self.polygons)
+        if asked and base and all(path.exists() for path in config.answer_files):
+            with_years = (each for each in (base, *usable.values()) if asked.change and each.inputs.years)
+            check_questions(asked, next(with_years, base), findings)
+        if usable and (candidates or "comparison" in config.model_fields_set):
+            with findings.catching("comparison"):
+                check_comparison(choose_folds(config, self.polygons), usable, self.seed)
+        return sorted(findings.problems, key=lambda problem: problem.severity)
 
-                with findings.catching("stacking_model_settings"):
-                    plan_submodels(model.stacking_model_settings)
-            with findings.catching("covariates"):
-                settings, sources = model.settings, self._sources_of(model)
-                if "aggregation_table" not in sources:  # the reason is among the errors
-                    settings = settings.model_copy(update={"aggregation_levels": None})
-                for problem in find_problems(settings, **sources):
-                    if sources["id_raster"] is not None or problem.source != "id_raster":
-                        findings.problems.append(problem)
-        distinct = {problem.message.removeprefix(f"{problem.source}: "): None for problem in self.problems}
-        later = [problem for problem in findings.problems if problem.message not in distinct]
-        return sorted(dict.fromkeys([*self.problems, *later]), key=lambda problem: problem.severity)
+    def _examine(self, model: Candidate, findings: Findings) -> ModelRunner | None:
+        """Add what is new of a model's problems to `findings`, and give its runner if it can have one."""
+        if model.use_stacking:
+            from mbgpy.stacking.catalogue import plan_submodels
+
+            with findings.catching("stacking_model_settings"):
+                plan_submodels(model.stacking_model_settings)
+        inputs, settings = None, self._settings_of(model)
+        with findings.catching("covariates"):
+            sources = self._sources_of(model)
+            if "aggregation_table" not in sources:  # the reason is among the errors
+                settings = settings.model_copy(update={"aggregation_levels": None})
+            inputs, problems = examine_inputs(settings, **sources)
+            said = {problem.message for problem in self.problems}
+            for problem in problems:
+                follows = sources["id_raster"] is None and problem.source == "id_raster"
+                if not follows and not any(problem.message.endswith(message) for message in said):
+                    findings.add(problem.severity, problem.source, problem.message)
+        with findings.catching("link"):
+            get_family(model.family, model.link)
+            if inputs and settings.aggregation_levels == model.aggregation_levels:
+                return ModelRunner.from_inputs(inputs, settings)
+        return None
+
+    def _settings_of(self, model: Candidate) -> ModelSettings:
+        """A model that leaves out a covariate of classes still inherits its name among the categorical."""
+        rasters = self.sources["covariate_rasters"]
+        left_out = set() if model.covariates is None else set(rasters) - set(model.covariates)
+        classes = tuple(name for name in model.categorical_covariates if name not in left_out)
+        return model.settings.model_copy(update={"categorical_covariates": classes})
 
     def _sources_of(self, model: Candidate) -> dict[str, Any]:
         sources, rasters = dict(self.sources), self.sources["covariate_rasters"]

@@ -2,20 +2,26 @@
 
 import logging
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from mbgpy.config import read_config
+from mbgpy.config import Config, read_config
 from mbgpy.errors import InputError
 from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.io.whole import list_contents, whole_directory
 from mbgpy.runner import ModelRunner
 from mbgpy.workflow.outputs import write_comparison, write_run
-from mbgpy.workflow.record import RECORD, describe_task, find_untouched, read_record, write_record
+from mbgpy.workflow.record import (
+    RECORD,
+    describe_task,
+    find_outdated,
+    is_untouched,
+    read_record,
+    write_record,
+)
 from mbgpy.workflow.study import Study, collect_warnings
 
 if TYPE_CHECKING:
@@ -57,25 +63,25 @@ class Outcome:
 def perform(task: Task) -> Outcome:
     """Do the task, unless it may reuse a folder that was made from the same inputs and settings."""
     with _ONE_AT_A_TIME, collect_warnings() as warnings:
-        prepared = None
+        config, prepared = read_config(task.config), None
         if task.may_reuse and task.out.is_dir() and list_contents(task.out):
-            prepared = _prepare(task)
+            prepared = _prepare(task, config)
             if (outcome := _reuse(task, *prepared)) is not None:
                 return outcome
-        with whole_directory(task.out, overwrite=task.overwrite) as draft:
-            study, runners = prepared or _prepare(task)
+        outdated = find_outdated(task.out, inputs=config.files) if task.overwrite else []
+        with whole_directory(task.out, overwrite=task.overwrite, outdated=outdated) as draft:
+            study, runners = prepared or _prepare(task, config)
             for runner in runners.values():
                 for problem in diagnose(runner.inputs)[len(runner.inputs.problems) :]:
                     logger.warning("%s", problem)
             record = describe_task(task.command, study, runners)
             outcome = _work(task, study, runners, draft)
             write_record(record, warnings, draft)
-            _make_room(task.out, draft, study.config.files)
+            _protect(config.files, draft, task.out)
         return replace(outcome, warnings=tuple(warnings))
 
 
-def _prepare(task: Task) -> tuple[Study, dict[str, ModelRunner]]:
-    config = read_config(task.config)
+def _prepare(task: Task, config: Config) -> tuple[Study, dict[str, ModelRunner]]:
     models = {task.model or "": config.choose(task.model)}
     if task.command == "compare":
         models = config.models or {"model": config.model}
@@ -98,7 +104,7 @@ def _reuse(task: Task, study: Study, runners: dict[str, ModelRunner]) -> Outcome
     record = read_record(task.out / RECORD)
     if record.get("key") != describe_task(task.command, study, runners)["key"]:
         fault = "was not made from today's inputs, settings and mbgpy version"
-    elif len(find_untouched(record, task.out)) < len(record["files"]):
+    elif not is_untouched(record, task.out):
         fault = "has files that were changed or removed since they were written"
     else:
         seed = next(iter(record["models"].values()))["settings"]["seed"]
@@ -113,15 +119,8 @@ def _reuse(task: Task, study: Study, runners: dict[str, ModelRunner]) -> Outcome
     return None
 
 
-def _make_room(out: Path, draft: Path, inputs: list[Path]) -> None:
-    """Remove what the last run wrote and this one does not, which would pass for one of its results."""
+def _protect(inputs: list[Path], draft: Path, out: Path) -> None:
     kept = {path.resolve() for path in inputs}
     for path in draft.rglob("*"):
         if (target := (out / path.relative_to(draft)).resolve()) in kept:
             raise InputError(f"A result would replace the input {target}. Choose another --out.")
-    for path in find_untouched(read_record(out / RECORD), out):
-        if path.resolve() not in kept and not (draft / path.relative_to(out)).exists():
-            path.unlink()
-            for folder in path.relative_to(out).parents[:-1]:
-                with suppress(OSError):  # it still holds something
-                    (out / folder).rmdir()

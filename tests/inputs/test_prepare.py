@@ -2,12 +2,14 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import mbgpy
 from mbgpy import InputError
 from mbgpy.grid.cells import Grid
 from mbgpy.inputs.areas import prepare_aggregation
-from mbgpy.inputs.prepare import Sources, find_problems, prepare_inputs
+from mbgpy.inputs.diagnostics import diagnose
+from mbgpy.inputs.prepare import Sources, examine_inputs, prepare_inputs, replace_aggregation
 from mbgpy.inputs.surveys import locate_points, prepare_survey
 from mbgpy.settings import ModelSettings
 from tests.grid.builders import polygons, raster, surface, survey, write
@@ -21,6 +23,10 @@ def prepare(call=prepare_inputs, **options):
     sources = {"input_data": survey(), "id_raster": EAST}
     sources |= {name: options.pop(name) for name in Sources.__annotations__ if name in options}
     return call(ModelSettings(**options), **sources)
+
+
+def find_problems(settings, **sources):
+    return examine_inputs(settings, **sources)[1]
 
 
 def notes(inputs):
@@ -91,7 +97,56 @@ def test_points_snap_by_true_distance(caplog):
     np.testing.assert_array_equal(inputs.survey.x, table.x)
     assert "at most 9.9 km away: rows 0, 1" in caplog.text and "1 of 400 cells (50 people" in caplog.text
     with pytest.raises(InputError, match=r"more than 10 km .* row 0\."):
-        prepare(input_data=moved((32 + 10.1 * km, 0.05)))
+        prepare(input_data=moved((32 + 10.1 * km, 0.05)), snap_distance_km=10)
+
+
+@pytest.mark.parametrize(("side_km", "reach_km"), [(10, 10 + 7.071), (0.1, 0.28284 + 0.07071)])
+def test_the_automatic_distance_suits_the_cells_and_the_area(side_km, reach_km):
+    side = 1000 * side_km
+    axis = side * (np.arange(20) + 0.5)
+    ids = xr.DataArray(np.ones((20, 20)), {"y": axis, "x": 500_000 + axis}).rio.write_crs(32636)
+
+    def west_by(km):
+        return survey().assign(x=[500_000 - 1000 * km] + [500_000 + side] * 39, y=side)
+
+    assert "1 point is off" in notes(prepare(input_data=west_by(0.99 * reach_km), id_raster=ids))
+    with pytest.raises(InputError, match=rf"more than {reach_km:.3g} km \(the automatic snap_distance_km"):
+        prepare(input_data=west_by(1.01 * reach_km), id_raster=ids)
+
+
+def test_a_checked_table_can_be_given_again(tmp_path):
+    table = survey()
+    points = gpd.points_from_xy(table.x, table.y, crs=4326).to_crs(32636)
+    first = prepare(input_data=table.assign(x=points.x, y=points.y), crs=32636)
+    mbgpy.write_table(first.table, tmp_path / "checked.csv")
+    for again in (first.table, tmp_path / "checked.csv"):
+        held_out = prepare_survey(again, first, ModelSettings(crs=32636))[1]
+        for rows in (held_out, prepare(input_data=again, crs=32636).survey):
+            np.testing.assert_allclose([rows.x, rows.y], [table.x, table.y], atol=1e-8)
+    with pytest.raises(InputError, match="'xy_crs' is empty or names another CRS"):
+        prepare(input_data=pd.concat([first.table, table]), crs=32636)
+
+
+def test_only_serious_extrapolation_is_logged(caplog):
+    table = survey().assign(x=np.linspace(30.01, 31.49, 40))
+    mild = prepare(input_data=table, covariate_rasters={"east": EAST})
+    assert not caplog.text and "east lies well outside" in notes(diagnose(mild))
+    serious = prepare(input_data=table, covariate_rasters={"east": np.exp(5 * (EAST - 30))})
+    assert "east lies far outside its surveyed range in 100 of 400 cells" in caplog.text
+    assert notes(diagnose(serious)).count("east lies") == 1
+
+
+def test_new_polygons_renew_the_checksum_and_the_notes():
+    gappy = {"east": EAST.where(EAST.x < 31), "north": NORTH}
+    options = {"input_data": survey().assign(x=30.5), "covariate_rasters": gappy}
+    whole = mbgpy.build_aggregation_table(polygons((30, 0, 32, 2)), EAST, "code")
+    one, two = (
+        prepare(**options, aggregation_table=t, aggregation_levels={"a": "code"}) for t in (whole, TABLE)
+    )
+    for old, table, new in ((one, TABLE, two), (two, whole, one)):
+        changed = replace_aggregation(old, table, {"a": ["code"]})
+        assert changed.checksums == new.checksums != old.checksums
+        assert set(changed.problems) == set(new.problems) != set(old.problems)
 
 
 def test_dropping_is_reported():
@@ -122,7 +177,7 @@ def test_points_in_another_crs():
         prepare(id_raster=ids)
     with pytest.raises(InputError, match="kilometres"):
         prepare(id_raster=ids, input_data=survey(x=metres.x / 1000, y=metres.y / 1000))
-    with pytest.raises(InputError, match="set crs if"):
+    with pytest.raises(InputError, match="look like metres"):
         prepare(input_data=survey(x=metres.x, y=metres.y))
 
 
@@ -232,7 +287,12 @@ def test_slower_diagnostics():
     table = survey(cluster_id=range(40)).query("x < 31")
     rasters = {"east": EAST, "twin": 2 * EAST, "north": NORTH, "flat": EAST * 0}
     found = notes(prepare(find_problems, input_data=pd.concat([table, table[:1]]), covariate_rasters=rasters))
-    for part in ("east (VIF infinite), twin (VIF infinite).", "east lies well", "flat is 0", "appear twice"):
+    for part in (
+        "east (VIF infinite), twin (VIF infinite).",
+        "east lies well",
+        "flat is 0",
+        "repeated",
+    ):
         assert part in found
     assert "north lies" not in found
 
@@ -247,8 +307,7 @@ def test_tanzania(data_dir):
         "crs": 4326,
     }
     with pytest.raises(InputError, match=r"2 points .* snap_distance_km=14"):
-        prepare(**options)
-    options["snap_distance_km"] = 14
+        prepare(**options, snap_distance_km=10)
     inputs = prepare(**options)
     assert len(inputs.survey) == 387 and 0.29 < np.nanmin(inputs.covariates.layers[1]) < 0.31
     for part in ("ITN.tif: 8 cells hold -9999", "16 points are off", "8 of 8,740 cells"):

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -159,3 +160,17 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed(study, command):
     assert Path("there/district.csv").read_text() == Path("here/district.csv").read_text()
     assert Path("out/comparison.csv").read_text() == Path("serial/comparison.csv").read_text()
     assert Path("folds/pointwise.csv").read_text() == Path("serial/a/pointwise.csv").read_text()
+
+
+def test_overwriting_leaves_nothing_of_an_earlier_run(study, command):
+    a, b, c = (study(name) for name in "abc")
+    options = ["--out", "out", "--model", "flat", "--overwrite"]
+    assert command("run", a, *options)[0] == command("run", a, b, *options)[0] == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a", "b", "batch.csv", "batch.json"]
+    for configs in ([a, c], [a]):
+        status, shown = command("run", *configs, *options)
+        assert status == 3 and "b, which this command does not make" in shown
+    assert statuses() == ["done", "done"]
+    for name in "ab":
+        shutil.rmtree(f"out/{name}")
+    assert command("run", a, *options)[0] == 0 and not list(Path("out").glob("batch*"))

@@ -157,12 +157,17 @@ def test_a_late_failure_leaves_nothing(study, command, monkeypatch, error, statu
 def test_results_are_replaced_only_on_request_and_then_wholly(study, command):
     arguments = ["--out", "out", "--model", "flat"]
     assert command("run", study(add="answers.thresholds = 0.3"), *arguments)[0] == 0
-    Path("out/mine.txt").write_text("notes")
+    for name in ("mine.txt", "region.csv", "mean.tif.ovr"):
+        Path("out", name).write_text("edited")
     status, shown = command("run", study(without=("aggregation",)), *arguments)
     assert status == 3 and "--overwrite" in shown and "Fit" not in shown
     assert command("run", "a/run.toml", *arguments, "--overwrite")[0] == 0
     names = {path.name for path in Path("out").iterdir()}
-    assert {"mine.txt", "district_code.csv"} <= names and not names & {"answers", "region.csv"}
+    assert {"mine.txt", "district_code.csv"} <= names and not names & {
+        "answers",
+        "region.csv",
+        "mean.tif.ovr",
+    }
 
 
 def test_an_input_is_never_replaced(study, command):
@@ -190,7 +195,6 @@ def test_tanzania_from_a_config(data_dir, command, tmp_path):
         covariate_rasters = {{EVI = '{folder}/EVI.tif', ITN = '{folder}/ITN.tif'}}
         [model]
         columns = {{indicator = 'Pf', samplesize = 'Ex', x = 'utm_x', y = 'utm_y'}}
-        snap_distance_km = 15
     """)
     status, shown = command("run", tmp_path / "run.toml", "--out", tmp_path / "out")
     assert status == 0 and "8 cells hold -9999" in shown and "16 points" in shown
@@ -212,3 +216,32 @@ def test_meuse_from_a_config(data_dir, command, tmp_path):
     assert command("run", tmp_path / "run.toml", "--out", tmp_path / "out")[0] == 0
     assert np.isfinite(bands(tmp_path / "out/mean.tif")).sum() == 3103
     assert pd.read_csv(tmp_path / "out/parameters.csv", index_col=0).loc["dist", "upper"] < 0
+
+
+def test_questions_and_folds_are_refused_before_the_fit(study, command, monkeypatch):
+    asked = """
+    answers.rake = {targets = "targets.csv", level = "region"}
+    answers.points = "clinics.csv"
+    answers.direct.weights = "wt"
+    comparison = {method = "column", column = "fold"}
+    """
+    config = study(add=asked, without=("comparison",))
+    regions = gpd.read_file("a/districts.gpkg")["region"].unique()
+    pd.DataFrame({"region": regions, "target": 35}).to_csv("a/targets.csv", index=False)
+    Path("a/clinics.csv").write_text("x,y\n0,0\n")
+    monkeypatch.setattr(mbgpy.ModelRunner, "run_mbg_pipeline", None)
+    faults = ["write 35% as 0.35", "at (0, 0)", "'wt'"]
+    status, shown = command("run", config, "--out", "out")
+    assert status == 3 and all(fault in shown for fault in faults)
+    status, shown = command("check", config)
+    assert status == 3 and "4 errors" in shown and all(fault in shown for fault in [*faults, "'fold'"])
+
+
+def test_a_candidate_may_leave_out_a_covariate_of_classes(study, command):
+    config = study(add="model.categorical_covariates = 'access'")
+    with rasterio.open("a/access.tif") as file:
+        profile, classes = file.profile, np.round(np.log(file.read()))
+    with rasterio.open("a/access.tif", "w", **profile) as file:
+        file.write(classes)
+    assert command("check", config)[0] == 0
+    assert command("run", config, "--out", "out", "--model", "flat")[0] == 0
