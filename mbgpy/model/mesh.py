@@ -144,7 +144,10 @@ class Mesh:
 
     def interpolate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The three nodes around each point, and their weights."""
-        triangle = self._triangulation.find_simplex(points)
+        # The search walks from each point to the next, so it is given them strip by strip.
+        order = np.argsort(points[:, 1] // (4 * self.edge) * 1e6 + points[:, 0] / self.edge)
+        triangle = np.empty(len(points), int)
+        triangle[order] = self._triangulation.find_simplex(points[order])
         if (triangle < 0).any():
             raise ValueError("a point lies outside the mesh")
         transform = self._triangulation.transform[triangle]

@@ -14,6 +14,7 @@ _LARGEST_REFINEMENT = 2.5
 _UNRESOLVED_SHARE = 0.11  # of the posterior variance, which is what the mesh may add to the error
 _FIRST_NODES = (250, 1000)
 _LONG_FIELD_NODES = 200
+_COSTLY_NODES = 4000
 _MOST_NODES = 60_000
 _WORTH_A_REFIT = 0.8
 
@@ -47,6 +48,8 @@ class MeshSizer:
 
     def finer_mesh(self, field: int, mesh: Mesh, wanted: float) -> Mesh:
         """A mesh with edges nearer the `wanted` ones; `mesh` itself if it is fixed or little is gained."""
+        if field == 0 and wanted < mesh.edge and wanted < (costly := self.area.edge_for(_COSTLY_NODES)):
+            wanted = min(costly, np.sqrt(2) * wanted)  # a large mesh may miss twice as much
         # What a coarse mesh says of the field is rough, so it is trusted only so far.
         edge = max(wanted, mesh.edge / _LARGEST_REFINEMENT, self.shortest_edge)
         if self.fixed_edge or edge > _WORTH_A_REFIT * mesh.edge:
