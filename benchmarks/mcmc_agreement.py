@@ -1,16 +1,14 @@
 """Compare the fast engine with NUTS on real and simulated surveys.
 
-    MBGPY_DATA_DIR=data python benchmarks/mcmc_agreement.py [CASE ...]
+    MBGPY_DATA_DIR=data python -m benchmarks.mcmc_agreement [CASE ...]
 
-The cases are benin, rare, ten_positives, gambia and rongelap; by default all. A difference is the mean of
-|Laplace's mean - NUTS's| in NUTS's posterior sds, and a width ratio is the median of Laplace's 95% interval
-over NUTS's. A floor is the time that one core needs to draw a float32 normal for each of Benin's cells and
-1,000 draws, measured in this run.
+The cases are benin, rare, ten_positives, gambia, rongelap, meuse, years and two_fields; by default all.
+A difference is the mean of |Laplace's mean - NUTS's| in NUTS's posterior sds, and a width ratio is the median
+of Laplace's 95% interval over NUTS's. Floors are Benin's, measured in this run.
 """
 
 import os
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,10 +20,9 @@ import shapely
 from affine import Affine
 
 import mbgpy
+from benchmarks.floor import floor_seconds
 from mbgpy.datasets import load_benin, simulate_country
 from mbgpy.io.rasters import make_raster
-
-BENIN_CELLS = 5_738
 
 
 def benin():
@@ -82,16 +79,34 @@ def rongelap():
     return gridded(sites, gpd.read_file(folder / "rongelap_borders.gpkg"), 40, 20) | {"family": "poisson"}
 
 
-CASES = {case.__name__: case for case in (benin, rare, ten_positives, gambia, rongelap)}
+def meuse():
+    """Log zinc, Gaussian."""
+    folder = Path(os.environ["MBGPY_DATA_DIR"]) / "meuse"
+    samples = pd.read_csv(folder / "meuse.csv")
+    return {
+        "input_data": samples.assign(indicator=np.log(samples["zinc"])),
+        "id_raster": folder / "dist.tif",
+        "covariate_rasters": {"dist": folder / "dist.tif"},
+        "family": "gaussian",
+    }
 
 
-def floor_seconds():
-    rng, block, times = np.random.default_rng(0), np.empty(2_000_000, "float32"), []
-    for _ in range(15):
-        start = time.process_time()
-        rng.standard_normal(dtype="float32", out=block)
-        times.append(time.process_time() - start)
-    return np.median(times) / block.size * BENIN_CELLS * 1000
+def years():
+    """Simulated, with a gap between the years."""
+    mapped = [2018, 2019, 2022]
+    country = simulate_country(cells=600, districts=10, clusters=240, years=mapped, seed=4)
+    return country.runner_arguments() | {"time_field": "year", "years": mapped, "mesh_max_edge": 0.1}
+
+
+def two_fields():
+    """Simulated."""
+    country = simulate_country(cells=600, districts=10, clusters=200, seed=5)
+    return country.runner_arguments() | {"n_fields": 2, "mesh_max_edge": 0.07}
+
+
+CASES = {
+    case.__name__: case for case in (benin, rare, ten_positives, gambia, rongelap, meuse, years, two_fields)
+}
 
 
 def report(name, runner):

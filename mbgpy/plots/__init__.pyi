@@ -1,4 +1,3 @@
-from .agreement import plot_agreement as plot_agreement
 from .answers import plot_change as plot_change
 from .answers import plot_classes as plot_classes
 from .answers import plot_direct as plot_direct

@@ -5,34 +5,24 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mbgpy.errors import InputError
 from mbgpy.plots.style import BLUE, GREY, ORANGE, legend_above, literal
-from mbgpy.validation.agreement import Agreement
 
 _MOST_POINTS = 5000
 
 
-def plot_agreement(agreement: Agreement, *, figure: Figure | None = None) -> Figure:
-    """Draw the two engines' means and interval widths against each other, and each parameter's intervals.
-
-    Parameters
-    ----------
-    agreement
-        From `ModelRunner.check_against_mcmc`.
-    figure
-        An empty figure to draw on; by default a new one.
-    """
-    if not isinstance(agreement, Agreement):
-        raise InputError(f"Give the result of check_against_mcmc(), not a {type(agreement).__name__}.")
+def draw_agreement(
+    cells: pd.DataFrame, levels: dict[str, pd.DataFrame], parameters: pd.DataFrame, figure: Figure | None
+) -> Figure:
+    """Draw the tables of `tabulate_agreement`, with the level that has most units."""
     if figure is None:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=(12, max(4, 0.3 * len(agreement.parameters))), layout="constrained")
-    means, widths, parameters = figure.subplots(1, 3)
-    cells = agreement.cells.iloc[:: -(-len(agreement.cells) // _MOST_POINTS)]
+        figure = pyplot.figure(figsize=(12, max(4, 0.3 * len(parameters))), layout="constrained")
+    means, widths, intervals = figure.subplots(1, 3)
+    cells = cells.iloc[:: -(-len(cells) // _MOST_POINTS)]
     layers = [("Cells", cells, GREY, 4)]
-    if agreement.levels:
-        name, units = max(agreement.levels.items(), key=lambda level: len(level[1]))
+    if levels:
+        name, units = max(levels.items(), key=lambda level: len(level[1]))
         layers.append((literal(name), units, BLUE, 14))
     for label, table, colour, size in layers:
         style = {"s": size, "color": colour, "label": label, "linewidths": 0}
@@ -45,7 +35,7 @@ def plot_agreement(agreement: Agreement, *, figure: Figure | None = None) -> Fig
         ax.axline((low, low), slope=1, color=ORANGE, linewidth=1)
         ax.set(xlabel=f"{what}, NUTS", ylabel=f"{what}, fast engine")
         ax.locator_params(nbins=5)
-    _draw_intervals(parameters, agreement.parameters)
+    _draw_intervals(intervals, parameters)
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
         legend_above(ax)

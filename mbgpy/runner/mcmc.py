@@ -6,13 +6,13 @@ from mbgpy.inference.health import Health
 from mbgpy.limits import LIMITS
 from mbgpy.parallel import single_threaded_blas
 from mbgpy.prediction.surface import Surface
+from mbgpy.runner.agreement import Agreement
 from mbgpy.runner.pipeline import Pipeline
 from mbgpy.settings import PredictionSettings
+from mbgpy.validation.agreement import tabulate_agreement
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from mbgpy.validation.agreement import Agreement
 
 
 class Mcmc(Pipeline):
@@ -38,7 +38,7 @@ class Mcmc(Pipeline):
         with single_threaded_blas():
             return build_pymc_model(Pilot.of(model), admin.ids if admin else None)
 
-    def check_against_mcmc(self, ui_width: float = 0.95) -> "Agreement":
+    def check_against_mcmc(self, ui_width: float = 0.95) -> Agreement:
         """Fit the model with both engines, on one mesh, and compare their cells, polygons and parameters.
 
         The `sampler` option sets how NUTS runs. The runner's own results are left as they are.
@@ -56,12 +56,11 @@ class Mcmc(Pipeline):
         Examples
         --------
         >>> import mbgpy
-        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
-        >>> runner.check_against_mcmc().agrees  # doctest: +SKIP
+        >>> data = mbgpy.datasets.load_example().runner_arguments()
+        >>> runner = mbgpy.ModelRunner(**data, use_gp=False, use_nugget=False, seed=1, verbose=False)
+        >>> runner.check_against_mcmc().agrees
         True
         """
-        from mbgpy.validation.agreement import Agreement
-
         settings, ui_width = self.settings, PredictionSettings.parse({"ui_width": ui_width}).ui_width
         assert settings.seed is not None
         count, surfaces = min(settings.sampler.chains * settings.sampler.draws, LIMITS["draws"]), {}
@@ -73,7 +72,8 @@ class Mcmc(Pipeline):
             surfaces[engine] = Surface(
                 self.inputs, twin._drawn(count), features, settings.seed, with_nugget, settings.n_jobs
             )
-        return Agreement.of(surfaces["laplace"], surfaces["pymc"], ui_width)
+        laplace, nuts = surfaces["laplace"], surfaces["pymc"]
+        return Agreement(*tabulate_agreement(laplace, nuts, ui_width), nuts.posterior.diagnostics)
 
     def _unfitted(self, engine: str) -> Self:
         """A runner with this one's inputs and submodels, and that engine."""

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 import mbgpy
 from mbgpy.datasets import simulate_country
 from mbgpy.inference import mcmc, nuts_limits
+from mbgpy.runner.agreement import Agreement
 from mbgpy.settings import Sampler
-from mbgpy.validation.agreement import Agreement
+from mbgpy.validation.agreement import tabulate_agreement
 
 COUNTRY = simulate_country(cells=300, districts=6, clusters=80, covariates=2, seed=7)
 SAMPLER = {"chains": 2, "tune": 300, "draws": 1000}
@@ -58,27 +59,40 @@ def test_the_engines_agree(runner, agreement):
     assert "<table" in agreement._repr_html_()
 
 
+def compare(laplace, nuts):
+    return Agreement(*tabulate_agreement(laplace, nuts, 0.95), nuts.posterior.diagnostics)
+
+
+def test_a_level_may_have_a_column_named_like_a_statistic():
+    arguments = COUNTRY.runner_arguments() | {"aggregation_levels": {"subdistrict": ["sd"]}}
+    arguments["aggregation_table"] = arguments["aggregation_table"].rename(columns={"district": "sd"})
+    runner = mbgpy.ModelRunner(**arguments, verbose=False)
+    runner.run_mbg_pipeline(n_samples=50)
+    surface = runner.grid_cell_predictions.surface
+    table = compare(surface, surface).levels["subdistrict"]
+    assert set(table["sd"]) == set(COUNTRY.polygons["district"])
+    assert (table["difference"] == 0).all()
+
+
 def test_a_shifted_or_narrowed_posterior_does_not_agree(runner):
     surface = replace(runner.grid_cell_predictions.surface, with_nugget=False)
     posterior = surface.posterior
     shifted = replace(posterior, coefficients=posterior.coefficients + np.array([[0.1], [0], [0]]))
-    result = Agreement.of(replace(surface, posterior=shifted), surface, 0.95)
+    result = compare(replace(surface, posterior=shifted), surface)
     assert not result.agrees
     assert (result.cells["difference"] > 0).all()
     assert result.parameters.loc["intercept", "difference"] == pytest.approx(
         0.1 / posterior.coefficients[0].std(ddof=1)
     )
-    narrowed = Agreement.of(surface, replace(surface, with_nugget=True), 0.95)
+    narrowed = compare(surface, replace(surface, with_nugget=True))
     assert narrowed.summary.loc["cells", "width_ratio"] < 0.9
     assert "differs from NUTS" in repr(narrowed)
 
 
 def test_the_plot_shows_each_unit(agreement):
-    means = mbgpy.plots.plot_agreement(agreement, figure=Figure()).axes[0]
+    means = agreement.plot(figure=Figure()).axes[0]
     expected = agreement.levels["district"][["mean_nuts", "mean_laplace"]]
     np.testing.assert_allclose(means.collections[1].get_offsets(), expected)
-    with pytest.raises(mbgpy.InputError, match="check_against_mcmc"):
-        mbgpy.plots.plot_agreement(agreement.summary)
 
 
 def test_the_seed_fixes_the_chains_whatever_the_cores(runner, agreement, capfd):
