@@ -148,16 +148,7 @@ class BetaBinomial(Binomial):
     def cdf(self, y: Array, size: Array, eta: Array, dispersion: Scale = 1.0) -> Array:
         a, b = self._shapes(eta, dispersion)
         trials = np.maximum(np.rint(size), 1)
-        reach = (y + 1) * (trials + 1) / (size + 1)
-        # Each probability follows from the last by a ratio, which is far cheaper than gamma functions.
-        log_mass = _log_rising(b, trials) - _log_rising(a + b, trials)
-        total = np.zeros(np.broadcast_shapes(np.shape(reach), log_mass.shape))
-        for count in range(int(np.ceil(np.max(np.minimum(reach, trials + 1))))):
-            total += np.exp(log_mass) * np.clip(np.minimum(reach, trials + 1) - count, 0, 1)
-            left = np.maximum(trials - count, 1)
-            step = np.log(left * (count + a) / ((count + 1) * (left - 1 + b)))
-            log_mass = np.where(count < trials, log_mass + step, -np.inf)
-        return np.minimum(total, 1)
+        return _beta_binomial_cdf(np.clip((y + 1) * (trials + 1) / (size + 1), 0, trials + 1), trials, a, b)
 
     def _draw_probability(
         self, rng: np.random.Generator, size: Array, eta: Array, dispersion: Scale
@@ -262,6 +253,7 @@ class Gaussian(Family):
 
 
 _TINY = 1e-30
+_LONGEST_SUM = 200  # counts in a beta-binomial's distribution function
 _STIRLING_FROM = 1e6  # past this, differences of gamma functions lose more digits than the series
 _LARGEST_COUNT = 1e15  # NumPy's Poisson sampler refuses means near the largest integer
 
@@ -269,6 +261,43 @@ _LARGEST_COUNT = 1e15  # NumPy's Poisson sampler refuses means near the largest 
 def _concentration(dispersion: Scale) -> Array:
     """1 / dispersion², finite and in float64, since the terms that it enters nearly cancel."""
     return np.maximum(np.asarray(dispersion, float), 1e-12) ** -2.0
+
+
+def _beta_binomial_cdf(reach: Array, trials: Array, a: Array, b: Array) -> Array:
+    """The chance of the first `reach` counts, at a cost that does not grow with the trials."""
+    reach, trials, a, b = np.broadcast_arrays(reach, trials, a, b)
+    rest, chance = trials + 1 - reach, np.empty(reach.shape)
+    low = reach <= _LONGEST_SUM
+    high = ~low & (rest <= _LONGEST_SUM)
+    middle = ~low & ~high
+    chance[low] = _sum_first_counts(reach[low], trials[low], a[low], b[low])
+    chance[high] = 1 - _sum_first_counts(rest[high], trials[high], b[high], a[high])
+    # Fewer than k of n uniforms lie below the probability when it lies below the k-th, which is a beta.
+    chance[middle] = _beta_below_beta(a[middle], b[middle], reach[middle], rest[middle])
+    return np.clip(chance, 0, 1)
+
+
+def _sum_first_counts(reach: Array, trials: Array, a: Array, b: Array) -> Array:
+    # Each probability follows from the last by a ratio, which is far cheaper than gamma functions.
+    log_mass, total = _log_rising(b, trials) - _log_rising(a + b, trials), np.zeros(len(reach))
+    for count in range(int(np.ceil(reach.max(initial=0)))):
+        total += np.exp(log_mass) * np.clip(reach - count, 0, 1)
+        left = np.maximum(trials - count, 1)
+        step = np.log(left * (count + a) / ((count + 1) * (left - 1 + b)))
+        log_mass = np.where(count < trials, log_mass + step, -np.inf)
+    return total
+
+
+def _beta_below_beta(a: Array, b: Array, c: Array, d: Array) -> Array:
+    """P(Beta(a, b) < Beta(c, d)) for large c and d, by quadrature over the narrower's logit."""
+    swap = 1 / a + 1 / b < 1 / c + 1 / d
+    a, b, c, d = np.where(swap, [c, d, a, b], [a, b, c, d])
+    nodes, weights = (part[:, None] for part in np.polynomial.hermite_e.hermegauss(14))
+    shift = nodes * np.sqrt(1 / c + 1 / d)  # from the mode
+    log_density = c * shift - (c + d) * np.log1p(c / (c + d) * np.expm1(shift))
+    weights = weights * np.exp(log_density + nodes**2 / 2)
+    chance = (weights * special.betainc(a, b, special.expit(np.log(c / d) + shift))).sum(0) / weights.sum(0)
+    return np.where(swap, 1 - chance, chance)
 
 
 def _log_rising(start: Array, steps: Array) -> Array:
