@@ -1,6 +1,6 @@
 """Time each answer in prediction passes, and check their calibration over simulated countries.
 
-    python benchmarks/answers.py [--countries 40]
+    python -m benchmarks.answers [--countries 40]
 
 Times are CPU seconds on one core, for a simulated country of 46,000 cells and 400 districts with 1,000
 draws. A floor is the time that one core needs to draw a float32 normal for each cell and draw, measured in
@@ -15,21 +15,18 @@ import numpy as np
 import pandas as pd
 
 import mbgpy
+from benchmarks.floor import DRAWS, floor_seconds
 from mbgpy.datasets import simulate_country
 
-DRAWS = 1000
 THRESHOLDS = [0.2, 0.25, 0.3, 0.35, 0.4]
 BINS = [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1]
 WORST = 10
 
 
-def cpu_seconds(function, repeats=5):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        function()
-        times.append(time.process_time() - start)
-    return min(times)
+def cpu_seconds(function):
+    start = time.process_time()
+    function()
+    return time.process_time() - start
 
 
 def fit(country, seed, **options):
@@ -40,9 +37,7 @@ def fit(country, seed, **options):
 
 def time_answers():
     runner = fit(simulate_country(cells=46_000, districts=400, regions=20, clusters=1500), 1)
-    rng, block = np.random.default_rng(0), np.empty(2_000_000, "float32")
-    one_normal = cpu_seconds(lambda: rng.standard_normal(dtype="float32", out=block)) / block.size
-    floor = one_normal * runner.inputs.grid.n_cells * DRAWS
+    rng, floor = np.random.default_rng(0), floor_seconds(runner.inputs.grid.n_cells)
     regions = runner.aggregated_predictions["region"].summary.set_index("region_code")["mean"]
     targets, places = regions * rng.uniform(0.8, 1.2, len(regions)), runner.input_data[["x", "y"]]
     together = {"counts": True, "ranks": True, "direct": True, "points": {"table": places, "samplesize": 50}}
@@ -61,7 +56,8 @@ def time_answers():
         "raking with standard errors": lambda: runner.rake(targets, "region", se=0.02),
         "all but raking and pairs, together": lambda: runner.answer(thresholds=THRESHOLDS, **together),
     }
-    seconds = pd.Series({name: cpu_seconds(job) for name, job in jobs.items()})
+    # The jobs take turns, so that a busy spell of the machine does not fall on one of them.
+    seconds = pd.DataFrame({name: cpu_seconds(job) for name, job in jobs.items()} for _ in range(5)).min()
     table = {"seconds": seconds, "floors": seconds / floor, "passes": seconds / seconds["prediction pass"]}
     print(pd.DataFrame(table).round(2).to_string())
     raked = runner.rake(targets, "region").aggregated_predictions["region"].summary["mean"].to_numpy()

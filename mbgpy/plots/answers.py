@@ -13,12 +13,10 @@ from mbgpy.errors import InputError
 from mbgpy.io.polygons import PolygonSource, list_some
 from mbgpy.plots.layers import name_units, rows_of_year, unit_columns
 from mbgpy.plots.maps import plot_districts, plot_raster
-from mbgpy.plots.measure import ColourRange, Measure
+from mbgpy.plots.measure import CLASS_COLOURS, DIVERGING_COLOURS, ColourRange, Measure
 from mbgpy.plots.style import BLUE, GREY, INK, ORANGE, SKY, axes_or_new, legend_above, literal
 from mbgpy.prediction.exceedance import CLASSES
 
-_MIDDLE = "#f3efe0"  # apart from the white outside the study area and the grey of no estimate
-_DIVERGING = ("#053061", "#4393c3", _MIDDLE, "#e08214", "#7f3b08")
 _MOST_NAMED = 100
 
 
@@ -49,7 +47,7 @@ def plot_exceedance(
     >>> table = districts[["district"]].assign(threshold=0.4, probability=np.linspace(0, 1, 24))
     >>> ax = plot_exceedance(table, districts, ax=Figure().subplots())
     """
-    style = {"label": f"{label} (%)", "family": "binomial", "limits": (0, 1), "colours": _DIVERGING}
+    style = {"label": f"{label} (%)", "family": "binomial", "limits": (0, 1), "colours": DIVERGING_COLOURS}
     return _map(answer, "probability", "runner.exceedance()", polygons, year=year, ax=ax, **style)
 
 
@@ -81,7 +79,7 @@ def plot_classes(
         answer = answer.assign(**{"class": answer["class"].map(codes)})
     elif isinstance(answer, xr.DataArray) and not (answer.isin(list(CLASSES)) | answer.isnull()).all():
         raise InputError("This plot needs the classes -1, 0 and 1 that runner.classify() gives.")
-    style = {"label": " ", "limits": (-1.5, 1.5), "colours": ListedColormap([BLUE, _MIDDLE, ORANGE])}
+    style = {"label": " ", "limits": (-1.5, 1.5), "colours": ListedColormap(CLASS_COLOURS)}
     ax = _map(answer, "class", "runner.classify()", polygons, year=year, ax=ax, **style)
     ax.child_axes[-1].set_yticks(list(CLASSES), [words.capitalize() for words in CLASSES.values()])
     return ax
@@ -125,11 +123,11 @@ def plot_change(
     values = change[column].to_numpy()
     answer = change[column] if isinstance(change, xr.Dataset) else change
     if probability:
-        scale = {"label": "Probability of decline (%)", "limits": (0, 1), "colours": _DIVERGING[::-1]}
+        scale = {"label": "Probability of decline (%)", "limits": (0, 1), "colours": DIVERGING_COLOURS[::-1]}
         return _map(answer, column, source, polygons, family="binomial", ax=ax, **scale)
     reach = ColourRange.of(np.abs(values)).high
     label = "Change (%)" if relative else Measure.of(family, values).label_of_difference("Change")
-    style = {"label": label, "limits": (-reach, reach), "colours": _DIVERGING}
+    style = {"label": label, "limits": (-reach, reach), "colours": DIVERGING_COLOURS}
     return _map(answer, column, source, polygons, family="binomial" if relative else family, ax=ax, **style)
 
 

@@ -25,6 +25,7 @@ from mbgpy.plots.style import INK, axes_or_new, literal
 logger = logging.getLogger(__name__)
 
 MOST_VECTOR_SHAPES = 2000  # more make a PDF slow to open
+_LONGEST_LINE = 26  # characters that fit beside a small panel; past that the unit gets its own line
 
 
 def map_axes(frame: Frame, ax: Axes | None, year: int | None = None) -> Axes:
@@ -125,7 +126,7 @@ def add_colour_bar(ax: Axes, drawn: ScalarMappable, span: ColourRange, measure: 
         drawn,
         cax=ax.inset_axes((1 + width, 0.05, width, 0.9)),
         extend=extend,
-        label=literal(label),
+        label=literal(label if len(label) <= _LONGEST_LINE else label.replace(" (", "\n(", 1)),
         ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]),
         format=ticker.FuncFormatter(measure.tick),
     )

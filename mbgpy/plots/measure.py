@@ -13,8 +13,9 @@ from mbgpy.model.families import get_family
 # ColorBrewer's ramps darken steadily, so they survive colour blindness and grey print.
 VALUE_COLOURS = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014", "#cc4c02", "#993404", "#662506")
 WIDTH_COLOURS = ("#efedf5", "#dadaeb", "#bcbddc", "#9e9ac8", "#807dba", "#6a51a3", "#54278f", "#3f007d")
-DIVERGING_COLOURS = ("#053061", "#4393c3", "#f3efe0", "#e08214", "#7f3b08")
-CLASS_COLOURS = ("#0072b2", "#f3efe0", "#e69f00")  # likely below, uncertain, likely above
+_MIDDLE = "#f3efe0"  # apart from the white outside the study area and the grey of no estimate
+DIVERGING_COLOURS = ("#053061", "#4393c3", _MIDDLE, "#e08214", "#7f3b08")
+CLASS_COLOURS = ("#0072b2", _MIDDLE, "#e69f00")  # likely below, uncertain, likely above
 NO_ESTIMATE = "#cccccc"
 
 _TAIL = 0.5  # percent of values at each end that may not stretch a colour scale

@@ -32,6 +32,10 @@ class AnswerSet:
     """What each raster and table shows, in plain words."""
     notes: tuple[str, ...]
     """What the answers leave out or assume."""
+    questions: Questions
+    """What was asked."""
+    predictions: Predictions
+    """The `cells` and `levels` that the answers come from, after any raking."""
 
     def __repr__(self) -> str:
         lines = [
@@ -40,6 +44,16 @@ class AnswerSet:
             for name in getattr(self, kind)
         ]
         return "\n".join(["AnswerSet", *lines, *(f"Note: {note}" for note in self.notes)])
+
+
+def threshold_name(kind: str, threshold: float) -> str:
+    """The name of a threshold's raster, whose kind is "above", "below" or "class"."""
+    return f"{kind}_{threshold:.12g}"
+
+
+def change_name(years: tuple[int, int], part: str) -> str:
+    """The name of one of a change's rasters."""
+    return f"change_{years[0]}_{years[1]}_{part}"
 
 
 def answer(predictions: Predictions, asked: Questions, settings: ModelSettings) -> AnswerSet:
@@ -75,6 +89,8 @@ def answer(predictions: Predictions, asked: Questions, settings: ModelSettings) 
         {name: each for name, _, each in found if isinstance(each, pd.DataFrame)},
         {name: title for name, title, _ in found},
         tuple(notes),
+        asked,
+        replace(predictions, note=say),
     )
 
 
@@ -143,9 +159,10 @@ def _cell_answers(predictions: Predictions, asked: Questions, levels: list[str],
     sure = f"with a probability of at least {100 * asked.confidence:g}%"
     for threshold in asked.thresholds:
         side, text = asked.direction, f"{threshold:.12g}"
-        yield f"{side}_{text}", f"Probability of lying {side} {text}", exceedance.probability(threshold, side)
+        title = f"Probability of lying {side} {text}"
+        yield threshold_name(side, threshold), title, exceedance.probability(threshold, side)
         title = f"Above (1) or below (-1) {text} {sure}, or uncertain (0)"
-        yield f"class_{text}", title, exceedance.classes(threshold, asked.confidence)
+        yield threshold_name("class", threshold), title, exceedance.classes(threshold, asked.confidence)
     if asked.thresholds and predictions.inputs.population is not None:
         title = f"People in cells that lie above or below the threshold {sure}"
         yield "people_by_class", title, exceedance.people(asked.confidence, None)
@@ -160,7 +177,7 @@ def _cell_answers(predictions: Predictions, asked: Questions, levels: list[str],
         for part, raster in change.rasters().items():
             words = _PARTS.get(str(part), "probability of decline")
             title = f"{_change_words(asked)} from {start} to {end}: {words}"
-            yield f"change_{start}_{end}_{part}", title, raster
+            yield change_name(change.years, str(part)), title, raster
 
 
 def _change_words(asked: Questions) -> str:

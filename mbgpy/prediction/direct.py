@@ -35,9 +35,12 @@ def direct_estimates(predictions: Predictions, level: str, asked: DirectQuestion
     clusters = rows[(unit >= 0) & (layer >= 0) & (weight > 0)].groupby(["row", "cluster"]).sum()
     direct = estimate_ratio(clusters, family, estimates.ui_width).reindex(estimates.units.index)
     direct = direct.fillna({"clusters": 0, "samplesize": 0}).astype({"clusters": int})
-    if few := np.count_nonzero(direct["clusters"] < 2):
+    is_surveyed = np.isin(direct.index // len(predictions.units(level)), layer)
+    if few := np.count_nonzero(is_surveyed & (direct["clusters"] < 2)):
+        what = "units' surveyed years" if inputs.years else "units"
         predictions.note(
-            f"{level}: {few:,} of {len(direct):,} rows have under two clusters, so no direct interval."
+            f"{level}: {few:,} of {is_surveyed.sum():,} {what} have under two clusters, so the survey "
+            "alone gives them no interval."
         )
     sd = estimates.values.std(axis=1, ddof=1)
     gain = (direct["direct_se"].where(direct["direct_se"] > 0) / sd) ** 2

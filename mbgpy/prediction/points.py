@@ -6,8 +6,10 @@ import pandas as pd
 from mbgpy.errors import InputError
 from mbgpy.grid.summaries import summarize
 from mbgpy.inputs.areas import find_admin_units
+from mbgpy.inputs.data import Inputs
 from mbgpy.inputs.surveys import locate_points
 from mbgpy.io.polygons import list_some
+from mbgpy.io.tables import TableSource, open_table
 from mbgpy.io.values import to_numbers
 from mbgpy.model.terms import Places
 from mbgpy.parallel import random_stream
@@ -23,8 +25,8 @@ def predict_points(predictions: Predictions, asked: PointQuestion, settings: Mod
     """The points' table with `mean`, `lower` and `upper`, and with a sample size the same for the count."""
     surface, inputs, ui_width = predictions.surface, predictions.inputs, predictions.cells.ui_width
     posterior, family = surface.posterior, surface.posterior.family
-    reading = asked.model_dump(include={"columns", "crs"}, exclude_none=True)
-    table, cell, period = locate_points(asked.table, inputs, settings.model_copy(update=reading))
+    reading = settings.model_copy(update=asked.model_dump(include={"columns", "crs"}, exclude_none=True))
+    table, cell, period = locate_points(_with_years(asked.table, inputs, reading), inputs, reading)
     size = _read_sizes(table, asked.samplesize, predictions)
     x, y = table["x"].to_numpy(float), table["y"].to_numpy(float)
     points, admin = posterior.plane.project(x, y), find_admin_units(inputs.admin, x, y, cell)
@@ -61,6 +63,21 @@ def predict_points(predictions: Predictions, asked: PointQuestion, settings: Mod
         values[:, rows] = measured
     table = table.rename(columns={name: f"{name}_original" for name in names})
     return table.assign(**dict(zip(names, values, strict=True)))
+
+
+def _with_years(source: TableSource, inputs: Inputs, settings: ModelSettings) -> TableSource:
+    """Places that come without years, once for each mapped year."""
+    if settings.time_field is None or inputs.mapped_years is None:
+        return source
+    wanted = [settings.columns.get(name, name) for name in ("x", "y")]
+    opened = open_table(source, [*wanted, settings.time_field], "points")
+    if opened.find_column(settings.time_field) is not None:
+        return source
+    if (position := opened.find_column("year")) is not None:  # as results call it, whatever the survey does
+        table = opened.table.rename(columns={opened.table.columns[position]: settings.time_field})
+        return table.set_axis(opened.rows)
+    table = opened.table.set_axis(opened.rows)
+    return pd.concat([table.assign(**{settings.time_field: year}) for year in inputs.mapped_years])
 
 
 def _read_sizes(table: pd.DataFrame, size: float | str | None, predictions: Predictions) -> np.ndarray | None:

@@ -1,6 +1,5 @@
 """What can be asked of a fitted model, declared once for the runner, the config file and the CLI."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -66,7 +65,7 @@ class PointQuestion(Options):
     """Places to predict at."""
 
     table: Any
-    """A table with x and y (and the year, if the model has years), a point layer, or the path of either."""
+    """A table with x and y, a point layer, or the path of either. With no year column, all years."""
     samplesize: Positive | str | None = None
     """A number, or a column: also predict the count in a sample of this size or with this exposure."""
     columns: dict[str, str] | None = None
@@ -117,12 +116,3 @@ class Questions(Options):
         if any(start >= end for start, end in self.change):
             raise ValueError("change goes from an earlier year to a later one, such as [2015, 2020].")
         return self
-
-    def relative_to(self, folder: Path) -> Self:
-        """The same questions with their paths taken from this folder, as a config's are."""
-        moved = {}
-        for name, field in (("rake", "targets"), ("points", "table"), ("direct", "polygons")):
-            question = getattr(self, name)
-            if isinstance(source := getattr(question, field, None), str | Path):
-                moved[name] = question.model_copy(update={field: folder / Path(source).expanduser()})
-        return self.model_copy(update=moved)

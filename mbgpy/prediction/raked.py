@@ -45,11 +45,12 @@ class Raking:
         starts = np.append(0, np.cumsum(counts[split]))
         part = np.repeat(first[split] - starts[:-1], counts[split]) + np.arange(starts[-1])
 
-        own = shifts[self.unit[np.minimum(first, len(self.unit) - 1)]]
-        own[counts == 0] = 0
-        rows = np.empty((len(cell) + len(part), eta.shape[1]), eta.dtype)
-        np.add(eta, own, out=rows[: len(cell)])
-        np.add(eta[np.repeat(split, counts[split])], shifts[self.unit[part]], out=rows[len(cell) :])
+        added = shifts[self.unit[np.append(np.minimum(first, len(self.unit) - 1), part)]]
+        added[np.flatnonzero(counts == 0)] = 0
+        shape = (len(added), eta.shape[1])
+        rows = added if (added.shape, added.dtype) == (shape, eta.dtype) else np.empty(shape, eta.dtype)
+        np.add(eta, added[: len(cell)], out=rows[: len(cell)])
+        np.add(eta[np.repeat(split, counts[split])], added[len(cell) :], out=rows[len(cell) :])
         rows = link.inverse(rows)
         if len(split):
             shares = self.fraction[part]

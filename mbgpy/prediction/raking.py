@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mbgpy.errors import InputError
 from mbgpy.io.polygons import list_some
-from mbgpy.model.links import ProbabilityLink
+from mbgpy.model.links import Link, ProbabilityLink
 from mbgpy.prediction.predictions import Predictions, polygons_of, predict
 from mbgpy.prediction.raked import Raking
 from mbgpy.prediction.surface import Block, Surface
@@ -20,6 +20,7 @@ _TOLERANCE = 1e-4  # on the link scale, which is at most 4e-5 as a proportion
 _NEAREST_TO_ONE = 1e-6  # float32 tells proportions near 1 apart no better
 _MOST_ROUNDS = 12
 _SHORTEST_TRIAL = 0.02
+_NUDGE = 1e-3
 _LARGE_SHIFT = 1.1  # a factor of three in a rate, or in the odds
 
 
@@ -59,11 +60,11 @@ def rake(
             "estimates. Check that they are of the same outcome, and on the map's scale."
         )
     for _ in range(_MOST_ROUNDS):
-        if is_share:  # a mean of proportions moves less than its cells do, so try two steps and interpolate
+        if is_share:  # a mean of proportions moves less than its cells do, so try a step and interpolate
             step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left)
-            steps = [step, 1.25 * step]
-            tried = _try_out(surface, parts, [shifts + each for each in steps])
-            shifts = shifts + _interpolate(left, steps, [gap(values) for values in tried])
+            values, slopes = _try_out(surface, parts, shifts + step)
+            gaps = [gap(values - _NUDGE * slopes), gap(values + _NUDGE * slopes)]
+            shifts = shifts + _interpolate(left, [step - _NUDGE, step + _NUDGE], gaps)
         else:  # the log and identity links move the mean exactly as they move each cell
             shifts = shifts + left
         raked = replace(predict(shifted(shifts), ui_width, verbose), note=predictions.note)
@@ -83,9 +84,9 @@ def rake(
     )
 
 
-def _try_out(surface: Surface, parts: sparse.csc_array, trials: list[np.ndarray]) -> np.ndarray:
-    """The level's draws under each trial's shifts, from one pass that works out nothing else."""
-    n_units, shifts = parts.shape[0], np.array(trials, np.float32)
+def _try_out(surface: Surface, parts: sparse.csc_array, shifts: np.ndarray) -> np.ndarray:
+    """The level's draws under these shifts, and their slopes, from one pass that works out nothing else."""
+    n_units, shifts, link = parts.shape[0], shifts.astype(np.float32), surface.posterior.family.link
 
     def measure(block: Block) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         eta, starts = surface.link_draws(block), parts.indptr[block.cells.start : block.cells.stop + 1]
@@ -97,18 +98,28 @@ def _try_out(surface: Surface, parts: sparse.csc_array, trials: list[np.ndarray]
         adding = sparse.csc_array(
             (weights.astype(np.float32), position, np.arange(len(row) + 1)), (len(rows), len(row))
         )
-        sums = [adding @ surface.posterior.family.link.inverse(eta + each[row]) for each in shifts]
-        return rows, sums, np.bincount(position, weights)
+        eta += shifts[row]
+        return rows, _sum_with_slopes(adding, eta, link), np.bincount(position, weights)
 
-    totals, people = np.zeros((*shifts.shape[:2], surface.posterior.n_draws)), np.zeros(shifts.shape[1])
+    totals, people = np.zeros((2, len(shifts), surface.posterior.n_draws)), np.zeros(len(shifts))
     for rows, sums, weights in surface.map(measure, surface.blocks()):
         totals[:, rows] += sums
         people[rows] += weights
     return totals / np.where(people > 0, people, np.nan)[:, None]
 
 
+def _sum_with_slopes(adding: sparse.csc_array, eta: np.ndarray, link: Link) -> list[np.ndarray]:
+    """Weighted sums of the proportions, and their derivatives in a shift. `eta` is overwritten."""
+    shares = link.inverse(eta)
+    sums = adding @ shares
+    if link.name == "logit":  # p(1 - p) saves a second exponential, which is much of the pass
+        return [sums, sums - adding @ np.square(shares, out=eta)]
+    eta += _NUDGE
+    return [sums, adding @ (link.inverse(eta) - shares) / _NUDGE]
+
+
 def _interpolate(gap: np.ndarray, steps: list[np.ndarray], gaps: list[np.ndarray]) -> np.ndarray:
-    """The step that closes `gap`, from a parabola through it and the gaps left by two trial steps."""
+    """The step that closes `gap`, from a parabola through it and the gaps left by two other steps."""
     with np.errstate(divide="ignore", invalid="ignore"):
         near, far = steps[0] / (gaps[0] - gap), (steps[1] - steps[0]) / (gaps[1] - gaps[0])
         ratio = -near + gaps[0] * (far - near) / (gaps[1] - gap)

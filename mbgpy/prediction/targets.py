@@ -17,7 +17,7 @@ from mbgpy.io.values import to_numbers
 from mbgpy.model.links import Link
 from mbgpy.parallel import random_stream
 from mbgpy.prediction.predictions import Predictions
-from mbgpy.prediction.units import find_units, key_columns, name_units
+from mbgpy.prediction.units import find_units, key_columns, name_units, naming_columns
 
 _ERROR_NAMES = ("se", "standard_error", "std_error", "stderr")
 
@@ -89,13 +89,14 @@ def _match_moments(scores: np.ndarray, mean: np.ndarray, sd: np.ndarray, link: L
 def _read(source: Any, argument: str, level: str, predictions: Predictions) -> tuple[str, np.ndarray]:
     """The source's name, and its figures (then any errors) in the order of the level's rows."""
     units, years = predictions.units(level), predictions.inputs.mapped_years
-    keys = key_columns(units)
-    ids = keys if years is None else [*keys, "year"]
+    keys, when = key_columns(units), [] if years is None else ["year"]
     if isinstance(source, pd.DataFrame | str | PathLike):
-        name, table = _open(source, ids, argument)
+        name, table, keys = _open(source, units, when, argument)
     else:
-        name, table = argument, _flatten(source, ids, argument, years)
-    row = find_units(units, table[keys].itertuples(index=False, name=None), name)
+        name, table = argument, _flatten(source, keys + when, argument, years)
+    ids = keys + when
+    known = units if set(keys) <= set(key_columns(units)) else units[keys]
+    row = find_units(known, table[keys].itertuples(index=False, name=None), name)
     if years is not None:
         layer = pd.Index(years).get_indexer(to_numbers(table["year"])[0])
         if (layer < 0).any():
@@ -117,13 +118,18 @@ def _read(source: Any, argument: str, level: str, predictions: Predictions) -> t
     return name, figures
 
 
-def _open(source: Any, ids: list[str], argument: str) -> tuple[str, pd.DataFrame]:
-    if isinstance(source, pd.DataFrame) and set(source.index.names) & (set(ids) - set(source.columns)):
-        source = source.reset_index()
-    columns = [*ids, "target" if argument == "targets" else argument]
-    opened = select_columns(open_table(source, columns, argument), columns)
+def _open(
+    source: Any, units: pd.DataFrame, when: list[str], argument: str
+) -> tuple[str, pd.DataFrame, list[str]]:
+    """The table's name, the columns that matter, and those of them by which it names the units."""
+    keys, names = key_columns(units), naming_columns(units)
+    rest = [*when, "target" if argument == "targets" else argument]
+    opened = open_table(source, [*keys, *names, *rest], argument)
+    if any(opened.find_column(key) is None for key in keys):
+        keys = next(([name] for name in names if opened.find_column(name) is not None), keys)
+    opened = select_columns(opened, columns := keys + rest)
     errors = [name for name in _ERROR_NAMES if name not in columns and opened.find_column(name) is not None]
-    return opened.source, select_columns(opened, errors[:1]).table[columns + errors[:1]]
+    return opened.source, select_columns(opened, errors[:1]).table[columns + errors[:1]], keys
 
 
 def _flatten(source: Any, ids: list[str], argument: str, years: tuple[int, ...] | None) -> pd.DataFrame:

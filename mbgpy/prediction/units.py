@@ -21,25 +21,38 @@ def key_columns(units: pd.DataFrame) -> list[str]:
     return next(list(units.columns[:n]) for n in counts if not units.iloc[:, :n].duplicated().any())
 
 
+def naming_columns(units: pd.DataFrame) -> list[str]:
+    """The level's further columns that name each unit in words. Numbers could be taken for its codes."""
+    words = units.drop(columns=key_columns(units)).select_dtypes(exclude="number")
+    return [str(name) for name, column in words.items() if column.is_unique]
+
+
 def find_units(units: pd.DataFrame, keys: Iterable[Any], source: str) -> np.ndarray:
-    """The row of each key: a value of the first column, or a tuple of the `key_columns`."""
-    columns, keys = key_columns(units), [key if isinstance(key, tuple) else (key,) for key in keys]
-    numeric = [pd.api.types.is_numeric_dtype(units[column]) for column in columns]
-
-    def spell(key: tuple[Any, ...]) -> tuple[str, ...] | None:
-        return tuple(map(_as_text, key, numeric)) if len(key) == len(columns) else None
-
-    known = list(units[columns].itertuples(index=False, name=None))
-    loose = {spell(key): row for row, key in enumerate(known)}
-    exact = {key: row for row, key in enumerate(known)}
-    rows = np.array([exact.get(key, loose.get(spell(key), -1)) for key in keys], np.int64)
+    """The row of each key: a value of the first column, a tuple of the `key_columns`, or else a name."""
+    keys = [key if isinstance(key, tuple) else (key,) for key in keys]
+    choices = [key_columns(units), *([name] for name in naming_columns(units))]
+    # All keys go by one column, so that a name is never read as another unit's code.
+    matches = ((columns, _match(units[columns], keys)) for columns in choices)
+    columns, rows = max(matches, key=lambda match: np.count_nonzero(match[1] >= 0))
     if (rows < 0).any():
         unknown = dict.fromkeys(" ".join(map(str, keys[row])) for row in np.flatnonzero(rows < 0))
         raise InputError(
             f"{source}: no unit has the {' and '.join(columns)} {list_some(unknown)}. "
-            f"The units are: {list_some(name_units(units[columns]))}."
+            f"The units are: {list_some(name_units(units))}."
         )
     return rows
+
+
+def _match(labels: pd.DataFrame, keys: list[tuple[Any, ...]]) -> np.ndarray:
+    numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in labels.dtypes]
+
+    def spell(key: tuple[Any, ...]) -> tuple[str, ...] | None:
+        return tuple(map(_as_text, key, numeric)) if len(key) == len(numeric) else None
+
+    known = list(labels.itertuples(index=False, name=None))
+    loose = {spell(key): row for row, key in enumerate(known)}
+    exact = {key: row for row, key in enumerate(known)}
+    return np.array([exact.get(key, loose.get(spell(key), -1)) for key in keys], np.int64)
 
 
 def _as_text(value: Any, numeric: bool) -> str:

@@ -1,20 +1,21 @@
 """A programme's answers as sections of the page, each with its sentences and maps."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import xarray as xr
 
+from mbgpy.io.polygons import list_some
 from mbgpy.plots.measure import CLASS_COLOURS, DIVERGING_COLOURS, VALUE_COLOURS, ColourRange, Measure
-from mbgpy.prediction.answers import AnswerSet
+from mbgpy.prediction.answers import AnswerSet, change_name, threshold_name
 from mbgpy.prediction.exceedance import CLASSES
-from mbgpy.report.answer_tables import LevelAnswers, in_year, is_relative, tabulate_points, tabulate_raking
+from mbgpy.report.answer_tables import LevelAnswers, in_year, tabulate_points, tabulate_raking
 from mbgpy.report.pictures import Legend, Picture, Sheet
 from mbgpy.report.tables import COUNT, PERCENT, Table
 
 _ZERO_TO_ONE = ColourRange(0, 1, False, False)
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Topic:
     lines: list[str] = field(default_factory=list)
     maps: list[Picture] = field(default_factory=list)
     table: Table | None = None
+    finding: str = ""
+    """The answer in one sentence, for the page's summary."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,12 @@ class Topics:
     """That of the estimates."""
     year: int | None
     finest: tuple[LevelAnswers, np.ndarray] | None
-    """The finest level's answers, and its unit under each pixel."""
+    """The answers at the finest level that was asked about, and its unit under each pixel."""
 
     def __iter__(self) -> Iterator[Topic]:
         yield from self._raking()
-        yield from self._thresholds()
+        for threshold in dict.fromkeys(self.answers.questions.thresholds):
+            yield from self._threshold(threshold)
         yield from self._counts()
         yield from self._changes()
         if (points := self.answers.tables.get("points")) is not None:
@@ -57,82 +61,90 @@ class Topics:
         return "" if self.year is None else f" in {self.year}"
 
     def _raking(self) -> Iterator[Topic]:
-        if (table := self.answers.tables.get("raking")) is None:
-            return
-        maps, measure = [], self.legend.measure
-        if (raster := self.answers.rasters.get("raked_mean")) is not None:
-            legend = self.legend.widened(values := self._values(raster))
-            maps.append(self.sheet.map_cells(values, legend, f"Raked estimate{self._in_year}"))
-        line = "The model was shifted in each area until it agreed with the target."
-        raking = tabulate_raking(in_year(table, self.year), measure)
-        yield Topic(self.answers.titles["raking"], [line], maps, raking)
+        if (table := self.answers.tables.get("raking")) is not None:
+            line = (
+                "The model was shifted in each area until it agreed with the target. The other estimates on "
+                "this page are from after that."
+            )
+            raking = tabulate_raking(in_year(table, self.year), self.legend.measure)
+            yield Topic(self.answers.titles["raking"], [line], table=raking)
 
-    def _thresholds(self) -> Iterator[Topic]:
-        measure, topics = self.legend.measure, {}
-        for name, raster in self.answers.rasters.items():
-            side, _, text = name.partition("_")
-            if side in ("above", "below"):
-                words = f"{side} {measure.write_round(float(text))}"
-                topics[words] = topic = Topic(f"Where is it {words}{self._in_year}?")
-                topic.lines.extend(self._describe_people(float(text)))
-                topic.maps.append(
-                    self.sheet.map_cells(self._values(raster), _chance(words), f"Chance {words}")
-                )
-                topic.maps.append(self._map_classes(f"class_{text}", measure.write_round(float(text))))
-        if self.finest is not None:
-            answers, unit = self.finest
-            for words, rows in answers.exceedances():
-                topic = topics.setdefault(words, Topic(f"Where is it {words}{self._in_year}?"))
-                counts = ", ".join(f"{(rows['class'] == name).sum():,} {name}" for name in CLASSES.values())
-                topic.lines.insert(0, f"By {answers.level.name}: {counts}.")
-                title, chances = f"Chance {words}, by {answers.level.name}", rows["probability"].to_numpy()
-                topic.maps.append(self.sheet.map_units(unit, chances, _chance(words), title))
-        yield from topics.values()
-
-    def _map_classes(self, name: str, threshold: str) -> Picture:
-        span, names = ColourRange(-1, 1, False, False), [CLASSES[key] for key in sorted(CLASSES)]
-        sure = re.findall(r"at least [\d.]+%", self.answers.titles[name])[0]
-        return self.sheet.map_cells(
-            self._values(self.answers.rasters[name]),
-            Legend("", CLASS_COLOURS, span, COUNT, names),
-            f"Above or below {threshold}",
-            f"“Likely” means a probability of {sure}.",
-        )
+    def _threshold(self, threshold: float) -> Iterator[Topic]:
+        asked, value = self.answers.questions, self.legend.measure.write_round(threshold)
+        words, lines, maps, finding = f"{asked.direction} {value}", [], [], ""
+        # Brown stands for high values of the outcome, whichever side was asked about.
+        colours = DIVERGING_COLOURS if asked.direction == "above" else DIVERGING_COLOURS[::-1]
+        chance = Legend("Probability (%)", colours, _ZERO_TO_ONE, PERCENT)
+        if asked.cells:
+            probability, classes = (
+                self._values(self.answers.rasters[threshold_name(kind, threshold)])
+                for kind in (asked.direction, "class")
+            )
+            span, names = ColourRange(-1, 1, False, False), [CLASSES[key] for key in sorted(CLASSES)]
+            key = Legend("", CLASS_COLOURS, span, COUNT, names)
+            maps.append(self.sheet.map_cells(probability, chance, f"Chance {words}"))
+            maps.append(self.sheet.map_cells(classes, key, f"Above or below {value}"))
+        if self.finest is not None and (rows := self.finest[0].exceedance(threshold)) is not None:
+            level, chances = self.finest[0].level, rows["probability"].to_numpy()
+            counts = ", ".join(f"{(rows['class'] == name).sum():,} {name}" for name in CLASSES.values())
+            finding = f"Against {value}, by {level.name}: {counts}."
+            lines.append(f"By {level.name}: {counts}.")
+            likely = np.flatnonzero(rows["class"] == f"likely {asked.direction}")
+            if len(likely):
+                # Where every draw agrees, the estimate decides the order.
+                means = level.summary["mean"].to_numpy()[likely] * (-1 if asked.direction == "above" else 1)
+                surest = [level.names[row] for row in likely[np.lexsort((means, -chances[likely]))]]
+                lines.append(f"Likely {words}, the surest first: {list_some(surest, _MOST_NAMED)}.")
+            maps.append(
+                self.sheet.map_units(self.finest[1], chances, chance, f"Chance {words}, by {level.name}")
+            )
+        if maps:
+            lines.extend(self._describe_people(threshold))
+            lines.append(f"“Likely” means a probability of at least {100 * asked.confidence:g}%.")
+            yield Topic(f"Where is it {words}{self._in_year}?", lines, maps, finding=finding)
 
     def _describe_people(self, threshold: float) -> Iterator[str]:
         if (table := self.answers.tables.get("people_by_class")) is not None:
-            table = in_year(table, self.year)
-            row = table.iloc[(table["threshold"] - threshold).abs().argmin()]
+            row = in_year(table[table["threshold"] == threshold], self.year).iloc[0]
             people = ", ".join(f"{row[name.replace(' ', '_')]:,.0f} {name}" for name in CLASSES.values())
             rest = f", {row['not_predicted']:,.0f} with no estimate" * int(row["not_predicted"] >= 0.5)
             yield f"People, by the cell in which they live: {people}{rest}."
 
     def _counts(self) -> Iterator[Topic]:
-        topic = Topic(f"How many are affected{self._in_year}?")
+        finding, maps = "", []
         if (totals := self.answers.tables.get("total_counts")) is not None:
             total = in_year(totals, self.year).iloc[0]
-            topic.lines.append(
-                f"In all {COUNT.write_estimate(total)}, in a population of {total['population']:,.0f}."
+            people, left_out = total["population"], total["population_left_out"]
+            finding = (
+                f"The number affected is {COUNT.write_estimate(total)}, "
+                f"in a population of {people - left_out:,.0f}."
             )
+            if left_out >= 0.5:
+                finding += f" Another {left_out:,.0f} people live where there is no estimate."
         if (raster := self.answers.rasters.get("count_mean")) is not None:
             counts = self._values(raster)
             legend = Legend("Number in a cell", VALUE_COLOURS, ColourRange.of(counts), COUNT)
             caption = "Most of those affected may live where the rate is not the highest."
-            topic.maps.append(self.sheet.map_cells(counts, legend, "Number affected", caption))
-        if topic.lines or topic.maps:
-            yield topic
+            maps.append(self.sheet.map_cells(counts, legend, "Number affected", caption))
+        if self.finest is not None and (rows := self.finest[0].counts()) is not None:
+            counts, title = rows["mean"].to_numpy(), f"Number affected, by {self.finest[0].level.name}"
+            legend = Legend("Number in an area", VALUE_COLOURS, ColourRange.of(counts), COUNT)
+            maps.append(self.sheet.map_units(self.finest[1], counts, legend, title))
+        if finding or maps:
+            lines = [finding] if finding else []
+            yield Topic(f"How many are affected{self._in_year}?", lines, maps, finding=finding)
 
     def _changes(self) -> Iterator[Topic]:
-        rasters = self.answers.rasters
-        for name in rasters:
-            if not (years := re.fullmatch(r"change_(\d+)_(\d+)_mean", name)):
-                continue
-            change = self._values(rasters[name])
-            falls = self._values(rasters[name.replace("mean", "probability_decline")])
+        asked = self.answers.questions
+        for years in asked.change if asked.cells else ():
+            change, falls = (
+                self._values(self.answers.rasters[change_name(years, part)])
+                for part in ("mean", "probability_decline")
+            )
             measure: Measure = self.legend.measure
             label = measure.label_of_difference("Change")
-            if is_relative(self.answers.titles[name]):
-                measure, label = PERCENT, f"Change (% of the {years[1]} value)"
+            if asked.relative_change:
+                measure, label = PERCENT, f"Change (% of the {years[0]} value)"
             legend = Legend(label, DIVERGING_COLOURS, ColourRange.around_zero(change), measure)
             chance = Legend("Probability of a fall (%)", DIVERGING_COLOURS[::-1], _ZERO_TO_ONE, PERCENT)
             maps = [
@@ -141,10 +153,4 @@ class Topics:
                     falls, chance, "Chance of a fall", "Pale means that the direction is uncertain."
                 ),
             ]
-            yield Topic(f"What changed from {years[1]} to {years[2]}?", maps=maps)
-
-
-def _chance(words: str) -> Legend:
-    """Brown stands for high values of the outcome, whichever side was asked about."""
-    colours = DIVERGING_COLOURS if words.startswith("above") else DIVERGING_COLOURS[::-1]
-    return Legend("Probability (%)", colours, _ZERO_TO_ONE, PERCENT)
+            yield Topic(f"What changed from {years[0]} to {years[1]}?", maps=maps)

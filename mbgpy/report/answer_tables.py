@@ -24,28 +24,28 @@ class LevelAnswers:
 
     def columns(self) -> Iterator[Column]:
         """A column for each answer."""
-        measure = self.level.measure
-        for rows in self._select("raked"):
-            about = (
-                "The estimate after raking to the targets. The columns to its right are from the raked model."
-            )
-            yield Column("Raked", write_estimates(rows, measure), about=about)
-        for words, rows in self.exceedances():
+        measure, asked = self.level.measure, self.answers.questions
+        for threshold in asked.thresholds:
+            if (rows := self.exceedance(threshold)) is None:
+                break
+            words = f"{asked.direction} {measure.write_round(threshold)}"
             about = f"The probability that the area's true value is {words}."
             yield Column(f"Chance {words}", [*map(write_chance, rows["probability"])], about=about)
-        for rows in self._select("counts"):
+        if (rows := self.counts()) is not None:
             about = "The estimate times the population, in cells that have an estimate."
             yield Column("Number affected", write_estimates(rows, COUNT), about=about)
         for rows in self._select("ranks"):
-            about = self._title("ranks") + ". A wide interval means that the place in the list is uncertain."
+            assert asked.ranks is not None
+            ranked = asked.ranks.worst_is + (" value" if asked.ranks.by == "rate" else " number affected")
+            about = f"1 has the {ranked}. A wide interval means that the place in the list is uncertain."
             ranks = write_estimates(rows, COUNT, ("rank", "rank_lower", "rank_upper"))
             yield Column("Rank", ranks, about=about)
             worst = int(rows["worst"].iloc[0])
-            about = f"The probability that the true rank is {worst:,} or nearer to 1."
+            about = f"The probability of truly being among the {worst:,} with the {ranked}."
             chances = [*map(write_chance, rows["probability_worst"])]
             yield Column(f"Chance among worst {worst:,}", chances, about=about)
         for rows in self._select("change", "start", "end"):
-            yield from change_columns(rows, measure, is_relative(self._title("change")))
+            yield from change_columns(rows, measure, asked.relative_change)
         for rows in self._select("direct"):
             about = "From the area's own clusters, with no model. It has no interval with under two clusters."
             if rows["precision_gain"].count():
@@ -56,14 +56,14 @@ class LevelAnswers:
             yield Column("Survey alone", direct, about=about)
             yield Column("Clusters", write_numbers(rows["clusters"], COUNT))
 
-    def exceedances(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """For each threshold its words, such as "above 40%", and its rows."""
-        for rows in self._select("exceedance", "threshold"):
-            side = "below" if "lying below" in self._title("exceedance") else "above"
-            yield f"{side} {self.level.measure.write_round(rows['threshold'].iloc[0])}", rows
+    def exceedance(self, threshold: float) -> pd.DataFrame | None:
+        """One threshold's rows, if this level was asked about."""
+        found = self._select("exceedance", "threshold")
+        return next((rows for rows in found if rows["threshold"].iloc[0] == threshold), None)
 
-    def _title(self, topic: str) -> str:
-        return self.answers.titles[f"{self.level.name}_{topic}"]
+    def counts(self) -> pd.DataFrame | None:
+        """The numbers affected, if they were asked for at this level."""
+        return next(self._select("counts"), None)
 
     def _select(self, topic: str, *split_by: str) -> Iterator[pd.DataFrame]:
         if (table := self.answers.tables.get(f"{self.level.name}_{topic}")) is None:
@@ -76,11 +76,6 @@ class LevelAnswers:
 def in_year(table: pd.DataFrame, year: int | None) -> pd.DataFrame:
     """The rows of this year, or all rows of a table that is not by year."""
     return table[table["year"] == year] if year is not None and "year" in table else table
-
-
-def is_relative(title: str) -> bool:
-    """Whether the change with this title is a share of the earlier value."""
-    return title.startswith("Relative")
 
 
 def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False) -> Iterator[Column]:
@@ -105,7 +100,7 @@ def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False)
 def tabulate_raking(table: pd.DataFrame, measure: Measure) -> Table:
     """Each unit's target, between its estimates before and after raking."""
     names = _name_rows(table[unit_columns(table)], table)
-    headings = {"unraked": f"{measure.label} before", "target": "Target", "raked": "After"}
+    headings = {"unraked": f"{measure.label} before raking", "target": "Target", "raked": "After raking"}
     columns = [Column(heading, write_numbers(table[name], measure)) for name, heading in headings.items()]
     return Table("Raking", [Column("Area", names, is_numeric=False), *columns])
 

@@ -1,6 +1,5 @@
 """The page about one fitted model."""
 
-import copy
 import logging
 from dataclasses import replace
 
@@ -11,11 +10,11 @@ from mbgpy.errors import InputError
 from mbgpy.inputs.diagnostics import diagnose
 from mbgpy.io.polygons import PolygonSource, read_polygons
 from mbgpy.io.whole import Destination
-from mbgpy.parallel import random_stream
 from mbgpy.plots.layers import find_year, pool_clusters
 from mbgpy.plots.measure import VALUE_COLOURS, WIDTH_COLOURS, ColourRange, Measure
 from mbgpy.prediction.answers import AnswerSet
 from mbgpy.prediction.cells import GridCellPredictions
+from mbgpy.prediction.change import level_change
 from mbgpy.report.answer_maps import Topics
 from mbgpy.report.answer_tables import LevelAnswers, change_columns
 from mbgpy.report.details import list_settings, tabulate_parameters
@@ -23,14 +22,12 @@ from mbgpy.report.evidence import Evidence
 from mbgpy.report.levels import LevelView, locate_units
 from mbgpy.report.page import write_page
 from mbgpy.report.pictures import Legend, Picture, Sheet, has_room_for_borders
+from mbgpy.report.scoring import score_cheaply
 from mbgpy.report.years import Years, describe_change, find_baseline, surveyed_years
 from mbgpy.runner import ModelRunner
 from mbgpy.validation.calibration import Calibration
 
 logger = logging.getLogger(__name__)
-
-_MOST_SCORED_ROWS = 5000
-_SCORED_DRAWS = 250
 
 
 def write_report(
@@ -55,10 +52,12 @@ def write_report(
     polygons
         Those of the aggregation table. Without them, districts are drawn from the grid's cells.
     answers
-        From this runner's `answer()`. They become maps, and columns of the district tables.
+        From this runner's `answer()`. They become maps, and columns of the district tables. If they
+        were raked, the whole page is.
     calibration
         Held-out evidence on this model: `comparison.calibration(name)` or `runner.loo().calibration`.
-        Without it the page scores the fitted clusters, and says that this flatters the model.
+        Without it the page leaves each cluster out by reweighting the draws. Where that cannot be
+        trusted it scores the fitted clusters, and says that this flatters the model.
     title
         The page's heading.
     year
@@ -74,17 +73,19 @@ def write_report(
     >>> runner.run_mbg_pipeline(n_samples=100)
     >>> write_report(runner, tempfile.mkdtemp() + "/report.html", polygons=data.polygons)
     """
-    if not isinstance(runner, ModelRunner) or (cells := runner.grid_cell_predictions) is None:
+    if not isinstance(runner, ModelRunner) or runner.grid_cell_predictions is None:
         raise InputError("write_report needs a ModelRunner with predictions. Call run_mbg_pipeline() first.")
     if not isinstance(answers, AnswerSet | None) or not isinstance(calibration, Calibration | None):
         raise InputError("answers comes from runner.answer(), and calibration from a comparison or loo().")
+    answers = answers or runner.answer()
+    _require_own(answers, runner.grid_cell_predictions)
+    cells, estimates = answers.predictions.cells, answers.predictions.levels
     inputs, mapped, surveyed = runner.inputs, runner.inputs.mapped_years, surveyed_years(runner.inputs)
     layer = find_year(mapped, year or max(set(surveyed).intersection(mapped or ()), default=None))
-    year, answers = mapped[layer] if mapped else None, answers or AnswerSet({}, {}, {}, ())
+    year = mapped[layer] if mapped else None
     measure, baseline = Measure.of(runner.settings.family, cells.summaries[0]), find_baseline(inputs, year)
     if not cells.surface.posterior.family.is_discrete:  # a measurement is known by its column's name
         measure = replace(measure, name=runner.settings.columns.get("indicator", "Measurement"))
-    estimates = runner.aggregated_predictions
     levels = [LevelView(name, inputs, each, layer, measure) for name, each in estimates.items()]
     levels.sort(key=lambda level: len(level.units))
 
@@ -102,12 +103,14 @@ def write_report(
     for level in reversed(levels):
         columns = list(LevelAnswers(level, answers).columns())
         if baseline and year and f"{level.name}_change" not in answers.tables:
-            columns = [*change_columns(runner.change(baseline, year, level.name), measure), *columns]
+            change = level_change(answers.predictions, level.name, (baseline, year), relative=False)
+            columns = [*change_columns(change, measure), *columns]
         sections.append(
             (level, _map_level(sheet, located[level.name], level, legend), level.tabulate(columns))
         )
     places = pool_clusters(inputs.survey, cells.surface.posterior.family)
-    finest = (LevelAnswers(levels[-1], answers), located[levels[-1].name]) if levels else None
+    asked = [each for each in levels if each.name in (answers.questions.levels or estimates)]
+    finest = (LevelAnswers(asked[-1], answers), located[asked[-1].name]) if asked else None
     write_page(
         "run.html",
         path,
@@ -125,10 +128,11 @@ def write_report(
         maps=_map_cells_and_survey(sheet, cells, places, layer, legend),
         n_places=len(places),
         years=Years.of(cells, levels, sheet, legend) if len(mapped or ()) > 1 else None,
-        answers=answers,
+        notes=answers.notes if answers.tables or answers.rasters else (),
         topics=list(Topics(answers, sheet, legend, year, finest)),
         levels=sections,
-        evidence=Evidence.of(calibration or _score_fitted_rows(runner), measure),
+        evidence=Evidence.of(calibration or score_cheaply(runner), measure),
+        is_approximate=calibration is None,
         problems=diagnose(inputs),
         advice=runner.health.advice if runner.health else (),
         parameters=tabulate_parameters(runner.parameter_summary(cells.ui_width), cells.ui_width),
@@ -137,17 +141,15 @@ def write_report(
     )
 
 
-def _score_fitted_rows(runner: ModelRunner) -> Calibration:
-    """In-sample calibration from as few draws and rows as the page's digits need."""
-    light, inputs, posterior = copy.copy(runner), runner.inputs, runner.posterior
-    assert posterior is not None and runner.settings.seed is not None
-    rows = random_stream(runner.settings.seed, "report rows").permutation(len(inputs.survey))
-    rows = np.sort(rows[:_MOST_SCORED_ROWS])
-    light.inputs = replace(inputs, survey=inputs.survey.take(rows), table=inputs.table.iloc[rows])
-    light.posterior = posterior.take(slice(None, None, max(posterior.n_draws // _SCORED_DRAWS, 1)))
-    if runner.grid_cell_predictions and runner.grid_cell_predictions.surface.raking:
-        light.grid_cell_predictions = None  # it is the model that is checked, not the targets
-    return light.calibration()
+def _require_own(answers: AnswerSet, cells: GridCellPredictions) -> None:
+    """Refuse answers that would put another model's numbers on this one's page."""
+    own, theirs = cells.surface, answers.predictions.surface
+    is_same_fit = theirs.posterior is own.posterior and theirs.inputs is own.inputs
+    if not is_same_fit or (theirs.raking is not own.raking and answers.questions.rake is None):
+        raise InputError(
+            "The answers are from another runner, or from before this one was raked, drawn or aggregated "
+            "again. Call answer() on the runner that you pass to write_report."
+        )
 
 
 def _width_legend(widths: np.ndarray, ui_width: float, measure: Measure) -> Legend:

@@ -59,7 +59,7 @@ def test_uncertainty_is_the_intervals_width(runner, ax):
     cells = runner.grid_cell_predictions
     drawn = plots.plot_uncertainty(cells, ax=ax).images[-1].get_array().filled(np.nan)
     np.testing.assert_array_equal(drawn, (cells.cell_pred_upper - cells.cell_pred_lower)[-1])
-    assert bar_label(ax) == "Width of the 95% interval (percentage points)"
+    assert bar_label(ax) == "Width of the 95% interval\n(percentage points)"
 
 
 @pytest.mark.parametrize(

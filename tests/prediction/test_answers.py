@@ -1,6 +1,5 @@
 import copy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -205,12 +204,6 @@ def test_other_families(study, family):
 def test_refusals(study, options, ask, message):
     with pytest.raises(InputError, match=message):
         ask(study(**options).runner)
-
-
-def test_a_configs_paths_are_relative_to_it():
-    asked = Questions.parse({"points": "clinics.csv", "rake": {"targets": {"1": 0.3}, "level": "region"}})
-    moved = asked.relative_to(Path("study"))
-    assert (moved.points.table, moved.rake.targets) == (Path("study/clinics.csv"), {"1": 0.3})
 
 
 def test_exceedance_and_rank_intervals_are_calibrated():

@@ -48,6 +48,19 @@ def test_points_as_users_hold_them(plain, tmp_path):
     assert_allclose(table["mean"], expected["mean"], rtol=1e-6)
 
 
+def test_places_without_years_get_every_mapped_year(yearly, tmp_path):
+    points, model = centres(yearly)[:3].assign(clinic=list("abc")), yearly.runner
+    expected = model.predict_points(pd.concat([points.assign(year=year) for year in (2019, 2020, 2021)]), 20)
+    points.to_csv(path := tmp_path / "clinics.csv", index=False)
+    for source in (points, path):
+        table = model.predict_points(source, 20)
+        assert (
+            table[["clinic", "year"]].to_numpy().tolist() == expected[["clinic", "year"]].to_numpy().tolist()
+        )
+        assert_allclose(table["count_mean"], expected["count_mean"], rtol=1e-6)
+    assert list(model.predict_points(points.assign(Year=2020))["year"]) == [2020] * 3
+
+
 def test_bad_points(plain):
     points = centres(plain)[:3]
     with pytest.raises(InputError, match="row"):

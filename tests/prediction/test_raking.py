@@ -113,6 +113,18 @@ def test_targets_as_a_spreadsheet_or_a_config_holds_them(plain, tmp_path):
     assert_array_equal(found.tables["region_raked"]["mean"], found.tables["raking"]["raked"])
 
 
+def test_targets_may_go_by_name(plain):
+    units = plain.runner.aggregated_predictions["region"].units
+    table = units.assign(target=units["region_code"].map(TARGETS))[::-1]
+    by_name = table.set_index("region")["target"]
+    for targets in (by_name.to_dict(), by_name.to_frame(), table[["region", "target"]]):
+        assert_allclose(means(plain.runner.rake(targets, "region")), list(TARGETS.values()), atol=5e-5)
+    with pytest.raises(InputError, match="no unit has the region Atlantis"):
+        plain.runner.rake(by_name.to_dict() | {"Atlantis": 0.3}, "region")
+    with pytest.raises(InputError, match="no unit has the region 1, 2, 3"):
+        plain.runner.rake(pd.DataFrame({"region": [1, 2, 3], "target": 0.3}), "region")
+
+
 @pytest.mark.parametrize(
     ("targets", "se", "message"),
     [

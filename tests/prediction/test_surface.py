@@ -75,7 +75,6 @@ def test_workers_change_nothing(yearly):
 
 
 def test_a_pass_never_holds_the_cells_draws(yearly, monkeypatch):
-    monkeypatch.setattr("mbgpy.prediction.surface._keep_freed_memory", lambda: None)
     monkeypatch.setattr("mbgpy.prediction.surface._VALUES_IN_A_BLOCK", 4000)
     surface = replace(yearly.runner.grid_cell_predictions.surface, n_jobs=1)
     tracemalloc.start()

@@ -100,3 +100,5 @@ def test_every_row_shows_in_print_and_without_scripts(visit):
     page = visit("run.html")
     page.emulate_media(media="print")
     assert len(shown(page)) == 40
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4 inside its margins
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700

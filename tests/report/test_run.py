@@ -14,6 +14,7 @@ from mbgpy.plots.measure import Measure
 from mbgpy.report.axis import Axis
 from mbgpy.report.evidence import judge_coverage
 from mbgpy.report.pictures import Sheet
+from mbgpy.report.scoring import score_cheaply
 
 
 def numbers(text):
@@ -62,9 +63,42 @@ def test_names_stay_text_and_nothing_is_fetched(runner, write, odd_names):
     assert {link[1:] for link in links if link[0] == "#"} <= {attrs.get("id") for _, attrs in page.tags}
 
 
-def test_in_sample_evidence_is_called_flattering_and_held_out_evidence_is_not(runner, country, write):
-    text, rmse = write(runner).text, runner.get_predictive_validity()["rmse_is"].item()
-    assert "which flatters it" in text and f"by {100 * rmse:.1f} percentage points" in text
+def test_each_cluster_is_left_out_as_leave_one_out_does(country, write):
+    fitted = mbgpy.ModelRunner(**country.runner_arguments(), seed=1, verbose=False, n_jobs=1)
+    fitted.run_mbg_pipeline(1000)
+    cheap, full = score_cheaply(fitted), fitted.loo().calibration
+    gap, flattery = (
+        np.std(each.pointwise["predicted"] - full.pointwise["predicted"])
+        for each in (cheap, fitted.calibration())
+    )
+    assert cheap.held_out and gap < flattery / 4
+    assert cheap.coverage == pytest.approx(full.coverage, abs=0.02)
+    text = write(fitted).text
+    assert "150 clusters was left out in turn" in text and "flatters" not in text
+
+
+def test_rows_at_one_place_are_left_out_together(country, monkeypatch):
+    arguments = country.runner_arguments()
+    arguments["input_data"] = pd.concat([country.outcomes.drop(columns="cluster_id")] * 2, ignore_index=True)
+    fitted = mbgpy.ModelRunner(**arguments, use_gp=False, seed=1, verbose=False)
+    fitted.run_mbg_pipeline(200)
+    monkeypatch.setattr("mbgpy.report.scoring._MOST_ROWS", 121)
+    scored = score_cheaply(fitted)
+    assert scored.held_out and list(scored.pointwise.groupby(["x", "y"]).size()) == [2] * 60
+    monkeypatch.setattr("mbgpy.report.scoring._MOST_ROWS", 21)
+    assert (scored := score_cheaply(fitted)).n_rows == 21 and not scored.held_out
+
+
+@pytest.mark.parametrize(("options", "draws"), [({"select_covariates": True}, 400), ({}, 25)])
+def test_evidence_is_in_sample_and_says_so_where_reweighting_would_flatter(country, write, options, draws):
+    fitted = mbgpy.ModelRunner(**country.runner_arguments(), **options, seed=1, verbose=False)
+    fitted.run_mbg_pipeline(draws)
+    text, rmse = write(fitted).text, fitted.get_predictive_validity()["rmse_is"].item()
+    assert "which flatters it" in text and "left out in turn" not in text
+    assert float(re.findall(r"observed by ([\d.]+)", text)[0]) == pytest.approx(100 * rmse, abs=0.3)
+
+
+def test_given_held_out_evidence_is_judged(runner, country, write):
     reversed_outcomes = country.outcomes.assign(indicator=lambda t: t["samplesize"] - t["indicator"])
     text = write(runner, calibration=runner.calibration(reversed_outcomes)).text
     assert "flatters" not in text and "intervals are too narrow" in text and "more than chance" in text
@@ -103,16 +137,41 @@ def test_answers_are_in_their_districts_rows(runner, country, write):
     assert sum(int(row["Clusters"]) for row in rows.values()) == 150
     assert {"Chance below 25%", "Above or below 30%", "Number affected"} <= set(page.maps)
     assert "a probability of at least 90%" in page.text
+    below = (estimates.values < 0.3).mean(axis=1)
+    surest = estimates.summary[below == 1].nsmallest(1, "mean")["district"].item()
+    assert f"Likely below 30%, the surest first: {surest}, " in page.text
+    assert f"{(below >= 0.9).sum()} likely below. See where" in page.text
     assert len(page.tables["Estimates at the given places"]) == 4
 
 
-def test_raked_figures_are_never_passed_off_as_the_models_or_the_reverse(runner, write):
-    targets = dict.fromkeys(range(1, 5), 0.5)
-    page = write(runner, answers=runner.answer(rake={"targets": targets, "level": "region"}))
-    assert "the model's own, before raking" in page.text
-    assert {row["Raked"][:4] for row in page.table("Estimates by region").values()} == {"50.0"}
-    text = write(runner.rake(targets, level="region")).text
-    assert "50.0% over the whole area" in text and "were raked to agree with targets by region" in text
+def test_raked_answers_make_the_whole_page_raked(yearly, write):
+    targets = {year: dict.fromkeys([1, 2], (2025 - year) / 10) for year in range(2018, 2022)}
+    page = write(yearly, answers=yearly.answer(rake={"targets": targets, "level": "region"}))
+    twin = write(yearly.rake(targets, level="region"))
+    for each in (page, twin):
+        assert "50.0% over the whole area" in each.text and "was −20.0 percentage points" in each.text
+        assert "were raked to agree with targets by region" in each.text
+    assert page.tables["Estimates by district"] == twin.tables["Estimates by district"]
+    assert all(np.array_equal(page.maps[name], twin.maps[name]) for name in twin.maps)
+    unraked = yearly.aggregated_predictions["region"].summary.query("year == 2020")["mean"]
+    before = [row["Prevalence (%) before raking"] for row in page.table("Raking").values()]
+    assert before == [f"{100 * each:.1f}" for each in unraked]
+
+
+def test_another_runners_answers_are_refused(runner, yearly, write):
+    raked = runner.rake(dict.fromkeys(range(1, 5), 0.3), level="region")
+    for subject, other in ((runner, yearly), (runner, raked), (raked, runner)):
+        with pytest.raises(mbgpy.InputError, match="another runner"):
+            write(subject, answers=other.answer(ranks=True))
+
+
+def test_answers_without_cells_or_at_one_level(runner, write):
+    page = write(runner, answers=runner.answer(thresholds=0.3, counts=True, cells=False))
+    assert "Chance above 30%, by district" in page.maps and "Chance above 30%" not in page.maps
+    page = write(runner, answers=runner.answer(thresholds=0.3, counts=True, levels="region"))
+    assert "Chance above 30%" in page.tables["Estimates by region"][0]
+    assert "Chance above 30%" not in page.tables["Estimates by district"][0]
+    assert "Against 30%, by region" in page.text
 
 
 def test_years_show_the_last_survey_and_its_change_from_the_first(yearly, write):

@@ -1,0 +1,68 @@
+"""Evidence on a model for its page, in a fraction of a second: no refit, and no import of ArviZ."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from mbgpy.parallel import random_stream
+from mbgpy.runner import ModelRunner
+from mbgpy.validation.calibration import Calibration, label_scores
+from mbgpy.validation.densities import log_density
+from mbgpy.validation.draws import Predictive
+from mbgpy.validation.loo import why_loo_flatters
+from mbgpy.validation.scores import Columns, calibration_scores, gather, mean_draws
+
+_MOST_ROWS = 2000
+_FEWEST_PLACES = 50
+_WEIGHTED_DRAWS = 1000
+_SCORED_DRAWS = 200
+_LEAST_EFFECTIVE_DRAWS = 30
+_MOST_DOUBTFUL = 0.05  # the share of rows that may rest on fewer draws than that
+
+
+def score_cheaply(runner: ModelRunner) -> Calibration:
+    """Leave each place out by importance sampling, or where that would flatter, score it in sample.
+
+    It is the model that is scored, not any targets that it was raked to.
+    """
+    inputs, settings, posterior = runner.inputs, runner.settings, runner.posterior
+    assert posterior is not None and runner.features is not None and settings.seed is not None
+    seed, step = settings.seed, max(posterior.n_draws // _WEIGHTED_DRAWS, 1)
+    posterior = posterior.take(slice(None, None, step))
+    place = np.unique(inputs.survey.x + 1j * inputs.survey.y, return_inverse=True)[1]
+    rows, are_whole = _choose_rows(place, random_stream(seed, "report rows"))
+    survey = inputs.survey.take(rows)
+    mapped = Predictive.at_cells(inputs, posterior, survey, runner.features.at(survey.cell, survey.period))
+    weights = None
+    if are_whole and why_loo_flatters(settings) is None:
+        weights = _leave_places_out(mapped.at_points(inputs.covariates.names), place[rows])
+    marks = (np.arange(count := min(_SCORED_DRAWS, posterior.n_draws)) + 0.5) / count
+
+    def score(block: np.ndarray) -> Columns:
+        draws = mapped.draws(block)
+        shares = np.full(draws.eta.shape, 1 / posterior.n_draws) if weights is None else weights[block]
+        predicted = np.vecdot(shares, mean_draws(draws, settings.nugget_in_predict))
+        chosen = draws.choose(np.array([np.searchsorted(row, marks) for row in shares.cumsum(axis=1)]))
+        scores = calibration_scores(chosen, random_stream(seed, "calibration", block[0]))
+        return {"observed": draws.observed, "predicted": predicted} | scores
+
+    scores = label_scores(inputs.table.iloc[rows], gather(score, mapped.blocks(), settings.n_jobs))
+    return Calibration(scores, weights is not None, inputs.grid.crs, seed, bool(inputs.years))
+
+
+def _choose_rows(place: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+    """The rows of random places, and whether these are whole. If places are very large, random rows."""
+    order = rng.permutation(place.max() + 1)[place]
+    n_places = np.searchsorted(np.bincount(order).cumsum(), _MOST_ROWS, side="right")
+    if len(place) <= _MOST_ROWS or n_places >= _FEWEST_PLACES:
+        return np.flatnonzero(order < n_places), True
+    return np.sort(rng.choice(len(place), _MOST_ROWS, replace=False)), False
+
+
+def _leave_places_out(fitted: Predictive, place: np.ndarray) -> np.ndarray | None:
+    """Each row's weights on the draws that undo its place's likelihood; None if they rest on too few."""
+    densities = pd.DataFrame(np.vstack([log_density(fitted.draws(rows)) for rows in fitted.blocks()]))
+    left_out = np.nan_to_num(densities.groupby(place).transform("sum").to_numpy())
+    weights = special.softmax(-left_out, axis=1)
+    is_doubtful = 1 / np.square(weights).sum(axis=1) < _LEAST_EFFECTIVE_DRAWS
+    return weights if is_doubtful.mean() <= _MOST_DOUBTFUL else None

@@ -1,0 +1,55 @@
+"""Raking a runner to official figures, and keeping it raked."""
+
+import copy
+from typing import Any, Self
+
+from mbgpy.errors import InputError
+from mbgpy.inference.posterior import Posterior
+from mbgpy.prediction.predictions import Predictions
+from mbgpy.prediction.raking import rake
+from mbgpy.runner.pipeline import Pipeline
+
+
+class Rakeable(Pipeline):
+    """Raking to official figures."""
+
+    def rake(self, targets: Any, level: str, *, se: Any = None) -> Self:
+        """A new runner whose means at one level equal official figures. This one is unchanged.
+
+        Each unit gets one shift on the link scale, applied to each piece of a cell that lies in it. All of
+        the new runner's maps, levels and answers are raked; its parameters and validity are the model's own.
+
+        Parameters
+        ----------
+        targets
+            A unit's code (the level's first column) or name → target; with years, year → that. Or a
+            table, or its path, with either column, `target`, and optionally `year` and `se`.
+        level
+            The aggregation level of the targets.
+        se
+            The targets' standard errors, in the same form or as one number. Each draw is then raked to
+            a draw of its target.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.run_mbg_pipeline(100)
+        >>> raked = runner.rake({1: 0.35, 2: 0.31, 3: 0.2, 4: 0.28}, level="region")
+        >>> raked.aggregated_predictions["region"].summary["mean"].round(3).tolist()
+        [0.35, 0.31, 0.2, 0.28]
+        """
+        unraked = Predictions(self._predicted(), self.aggregated_predictions)
+        predictions, _ = rake(unraked, targets, se, level, self.settings.verbose)
+        raked = copy.copy(self)
+        raked.grid_cell_predictions, raked.aggregated_predictions = predictions.cells, predictions.levels
+        return raked
+
+    def _drawn(self, n_samples: int) -> Posterior:
+        surface = self.grid_cell_predictions and self.grid_cell_predictions.surface
+        if surface and surface.raking and n_samples != surface.posterior.n_draws:
+            raise InputError(
+                f"This runner was raked with {surface.posterior.n_draws:,} draws, and new draws would miss "
+                "the targets. Set n_samples on the original runner, and rake that again."
+            )
+        return super()._drawn(n_samples)
