@@ -1,11 +1,12 @@
 """Time and score the comparison of R mbg's two tutorial models on Benin.
 
-    MBGPY_DATA_DIR=data python benchmarks/comparison.py [--noise]
+    MBGPY_DATA_DIR=data python -m benchmarks.comparison [--noise]
 
 The folds are those on which R was scored, from reference/benin/folds.csv beside the data folder. A floor is
 the time that one core needs to draw a float32 normal for each of Benin's cells and 1,000 draws, measured in
-this run. Each time is the median of three runs, after one that loads the libraries. `--noise` adds what
-stacking costs when the covariates are pure noise.
+this run. Each time is the median of three runs, after one that loads the libraries. Our boosted and bagged
+trees are then timed against scikit-learn's on one tuning grid. `--noise` adds what stacking costs when the
+covariates are pure noise.
 """
 
 import os
@@ -15,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn import ensemble
+from sklearn.model_selection import RepeatedKFold
+from threadpoolctl import threadpool_limits
 
 import mbgpy
-
-BENIN_CELLS = 5_738
+from benchmarks.floor import floor_seconds
+from mbgpy.stacking import fit_stack
 
 
 def timed(function, repeats=3):
@@ -55,13 +59,7 @@ def show_accuracy(models, folds):
 
 
 def show_speed(benin, models, folds):
-    rng, block = np.random.default_rng(0), np.empty(2_000_000, "float32")
-    floor = (
-        timed(lambda: rng.standard_normal(dtype="float32", out=block), 15)[1]
-        / block.size
-        * BENIN_CELLS
-        * 1000
-    )
+    floor = floor_seconds()
     standard, rows = {"standard": models["standard"]}, []
     for name, target, function in (
         ("standard 10-fold", 85, lambda: mbgpy.compare_models(standard, folds)),
@@ -84,6 +82,49 @@ def show_speed(benin, models, folds):
     )
 
 
+def show_learners(benin):
+    """The same trees on the same 5 × 5 folds and then on all the rows, in CPU seconds on one core.
+
+    scikit-learn is spared all that ours share: one fit gives every number of trees, and the repeats divide
+    a forest among them. It also skips the scoring, and the forests' 13 degrees of smoothing.
+    """
+    depths, n_boosted, n_bagged = (1, 3, 6), 100, 150
+    runner = build(benin, stacked=False)
+    inputs, survey, family = runner.inputs, runner.inputs.survey, runner.model.family
+    x, rate, size = survey.covariates, survey.indicator / survey.size, survey.size
+    splits = [*RepeatedKFold(n_splits=5, n_repeats=5, random_state=1).split(x), (slice(None), slice(None))]
+
+    def ours(name, given):
+        settings = runner.settings.model_copy(update={"stacking_model_settings": {name: given}})
+        fit_stack(inputs, survey, range(x.shape[1]), family, settings, 1, 1)
+
+    def boost(kind, **options):
+        for depth in depths:
+            model = kind(learning_rate=0.06, max_depth=depth, min_samples_leaf=5, **options)
+            for train, test in splits:
+                model.fit(x[train], rate[train], size[train]).predict(x[test])
+
+    def bag():
+        for train, test in splits:
+            count = n_bagged if isinstance(train, slice) else n_bagged // 5
+            model = ensemble.RandomForestRegressor(count, min_samples_leaf=3, max_depth=20)
+            model.fit(x[train], rate[train], size[train]).predict(x[test])
+
+    gbm = timed(lambda: ours("gbm", {"n_estimators": n_boosted, "max_depth": depths}))[1]
+    treebag = timed(lambda: ours("treebag", {"n_estimators": n_bagged}))[1]
+    exact, binned = ensemble.GradientBoostingRegressor, ensemble.HistGradientBoostingRegressor
+    for own, peer, function in (
+        (gbm, exact.__name__, lambda: boost(exact, n_estimators=n_boosted, subsample=0.5)),
+        (gbm, binned.__name__, lambda: boost(binned, max_iter=n_boosted, max_bins=50)),
+        (treebag, "RandomForestRegressor", bag),
+    ):
+        with threadpool_limits(1):
+            start = time.process_time()
+            function()
+            seconds = time.process_time() - start
+        print(f"{peer}: {seconds:.2f} s, {seconds / own:.0f} times our {own:.3f} s")
+
+
 def show_cost_of_noise(benin, folds):
     for seed in range(3):
         rng = np.random.default_rng(seed)
@@ -104,6 +145,7 @@ def main():
     models = {"standard": build(benin, stacked=False), "stacked": build(benin, stacked=True)}
     show_accuracy(models, folds)
     show_speed(benin, models, folds)
+    show_learners(benin)
     if "--noise" in sys.argv:
         show_cost_of_noise(benin, folds)
 

@@ -1,6 +1,6 @@
 """Time the bootstrapped stepwise selection against a plain statsmodels loop, and as the rows grow.
 
-    MBGPY_DATA_DIR=data python benchmarks/selection.py [--noise]
+    MBGPY_DATA_DIR=data python -m benchmarks.selection [--noise]
 
 Times are CPU seconds on one core. A floor is the time that one core needs to draw a float32 normal for
 each of Benin's cells and 1,000 draws, measured in this run. `--noise` adds the share of splits in which
@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 
+from benchmarks.floor import floor_seconds
 from mbgpy import selection
 from mbgpy.parallel import single_threaded_blas
 
 TERMS = ["time", "factor(dow)", "factor(month)", "temp", "dptp", "rhum", "pm10", "o3"]
 FORMULA = f"cvd ~ {' + '.join(TERMS)}"
-BENIN_CELLS = 5_738
 RESAMPLES = 100
 
 
@@ -32,12 +32,6 @@ def cpu_seconds(function, repeats=1):
         result = function()
         times.append(time.process_time() - start)
     return np.median(times), result
-
-
-def floor_seconds():
-    rng, block = np.random.default_rng(0), np.empty(2_000_000, "float32")
-    seconds, _ = cpu_seconds(lambda: rng.standard_normal(dtype="float32", out=block), 15)
-    return seconds / block.size * BENIN_CELLS * 1000
 
 
 def ours(table, n_boot):
