@@ -219,6 +219,8 @@ def _read_weights(source: RasterSource | None, grid: Grid, labels: Sequence[Any]
         raise InputError("weighting_raster has negative values. If they stand for no data, declare that.")
     if len(weights) > 1 and years and set(labels) <= set(years):
         return weights[[years.index(label) for label in labels]]
+    if len(weights) > 1 and years and set(labels) & set(years):
+        raise InputError(f"weighting_raster has the years {list(years)}, but the data have {labels}.")
     if len(weights) not in (1, len(labels)):
         raise InputError(f"weighting_raster has {len(weights)} layers, but the data have {len(labels)}.")
     return weights

@@ -13,9 +13,7 @@ import xarray as xr
 
 from mbgpy.errors import InputError
 from mbgpy.io.rasters import open_raster
-from mbgpy.io.whole import Destination, whole_directory, whole_file
-
-__all__ = ["whole_directory", "whole_file", "write_raster", "write_table"]
+from mbgpy.io.whole import Destination, whole_file
 
 _FORMULA = r"\s*[=+\-@]"
 _SIGNED_NUMBER = r"[+-](?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"

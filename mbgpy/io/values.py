@@ -83,7 +83,9 @@ def is_ambiguous(value: str) -> bool:
 
 def find_twin_codes(text: pd.Series) -> list[str]:
     """In a column numbered like sections, codes such as 1.1 and 1.10 that would be one number."""
-    for part in (text.iloc[:50], text):  # the first rows rule out most columns
+    if not text[text.str.endswith("0")].str.contains(r"\.\d+0$").any():
+        return []
+    for part in (text.iloc[:50], text):  # the first rows rule out most measurements
         filled = part[~part.fillna("").str.lower().isin(MISSING_NUMBER)]
         if not filled.str.fullmatch(_SECTION).all():
             return []

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import mbgpy
 from mbgpy import InputError, aggregate_draws_to_polygons, aggregate_raster_to_polygons
@@ -113,3 +114,13 @@ def test_summarize_draws_skips_missing_draws_and_numeric_ids():
     summary = mbgpy.summarize_draws(draws, ui_width=0.5)
     assert summary.iloc[0].tolist() == [7, 2, 1.5, 2.5, 1] and np.isnan(summary["mean"][1])
     assert mbgpy.summarize_draws(draws, na_rm=False)["lower"].isna().all()
+
+
+def test_weights_of_other_years_are_not_matched_by_position():
+    ids = xr.DataArray([[1.0, 2], [3, 4]], {"y": [15, 5], "x": [5, 15]})
+    table = pd.DataFrame({"polygon_id": 1, "pixel_id": [1], "masked_pixel_id": [1], "area_fraction": 1.0})
+    data, people = ids.expand_dims(year=[2016, 2017]), ids.expand_dims(year=[2015, 2016])
+    with pytest.raises(mbgpy.InputError, match=r"has the years \[2015, 2016\]"):
+        mbgpy.aggregate_raster_to_polygons(
+            data, table, method="weighted.mean", weighting_raster=people, id_raster=ids
+        )

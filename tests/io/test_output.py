@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from mbgpy import InputError, write_raster, write_table
-from mbgpy.io.output import whole_directory
 from mbgpy.io.rasters import make_raster
 from mbgpy.io.tables import read_table
+from mbgpy.io.whole import whole_directory
 
 TRANSFORM = Affine(1000, 0, 500_000, 0, -1000, 700_000)
 
