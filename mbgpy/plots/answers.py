@@ -91,7 +91,6 @@ def plot_change(
     *,
     probability: bool = False,
     family: str | None = None,
-    relative: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Map the change between two years, with declines in blue and rises in orange.
@@ -105,9 +104,8 @@ def plot_change(
     probability
         Map the probability of decline instead of the mean change.
     family
-        The likelihood: "binomial" shows percentage points, and "poisson" a rate.
-    relative
-        The change is relative, and so shown in percent.
+        The likelihood: "binomial" shows percentage points, and "poisson" a rate. A relative change is
+        always in percent.
 
     Examples
     --------
@@ -125,9 +123,10 @@ def plot_change(
     if probability:
         scale = {"label": "Probability of decline (%)", "limits": (0, 1), "colours": DIVERGING_COLOURS[::-1]}
         return _map(answer, column, source, polygons, family="binomial", ax=ax, **scale)
-    reach = ColourRange.of(np.abs(values)).high
+    span = ColourRange.around_zero(values)
+    relative = np.any((change.attrs if isinstance(change, xr.Dataset) else change).get("relative", False))
     label = "Change (%)" if relative else Measure.of(family, values).label_of_difference("Change")
-    style = {"label": label, "limits": (-reach, reach), "colours": DIVERGING_COLOURS}
+    style = {"label": label, "limits": (span.low, span.high), "colours": DIVERGING_COLOURS}
     return _map(answer, column, source, polygons, family="binomial" if relative else family, ax=ax, **style)
 
 
@@ -233,7 +232,7 @@ def _map(answer: Any, column: str, source: str, polygons: PolygonSource | None, 
         raster = answer.squeeze("threshold") if "threshold" in answer.dims else answer
         return plot_raster(raster, polygons=polygons, **style)
     _require(answer, [column], source)
-    asked = [name for name in ("threshold", "start", "end") if name in answer]
+    asked = [name for name in ("threshold", "start", "end", "relative") if name in answer]
     if several := [name for name in asked if answer[name].nunique() > 1]:
         raise InputError(f"The table has several values of {several[0]!r}. Choose the rows of one.")
     if polygons is None:

@@ -65,13 +65,14 @@ class CellChange:
     def rasters(self) -> xr.Dataset:
         """`mean`, `lower`, `upper` and `probability_decline`."""
         grid = self.predictions.inputs.grid
-        return xr.Dataset(dict(zip(_COLUMNS, map(grid.to_raster, self.values), strict=True)))
+        rasters = dict(zip(_COLUMNS, map(grid.to_raster, self.values), strict=True))
+        return xr.Dataset(rasters, attrs={"relative": int(self.relative)})  # netCDF has no booleans
 
 
 def level_change(
     predictions: Predictions, level: str, years: tuple[int, int], relative: bool
 ) -> pd.DataFrame:
-    """The level's columns, both years and their means, and the change."""
+    """The level's columns, both years and their means, the change, and whether it is `relative`."""
     layers, estimates = find_layers(predictions, years, relative), predictions.level(level)
     before, after = (np.split(estimates.values, predictions.n_layers)[layer] for layer in layers)
     change = summarize_change(before, after, relative, estimates.ui_width)
@@ -81,4 +82,5 @@ def level_change(
         start_mean=before.mean(axis=1),
         end_mean=after.mean(axis=1),
         **dict(zip(_COLUMNS, change, strict=True)),
+        relative=relative,
     )

@@ -27,7 +27,7 @@ _LARGE_SHIFT = 1.1  # a factor of three in a rate, or in the odds
 def rake(
     predictions: Predictions, targets: Any, se: Any, level: str, verbose: bool = False
 ) -> tuple[Predictions, pd.DataFrame]:
-    """The raked predictions, and a table of each unit's `target`, `unraked` and `raked` mean, and `shift`."""
+    """The raked predictions, and a table of each unit's `target`, its estimates, and its `shift`."""
     surface, ui_width = predictions.surface, predictions.cells.ui_width
     wanted = read_targets(targets, se, level, predictions)
     if surface.raking is not None:
@@ -59,9 +59,10 @@ def rake(
             f"The targets of {list_some(name_units(unraked.units[far]))} are very far from the model's "
             "estimates. Check that they are of the same outcome, and on the map's scale."
         )
+    response = _guess_response(predictions, parts) if is_share else 1
     for _ in range(_MOST_ROUNDS):
         if is_share:  # a mean of proportions moves less than its cells do, so try a step and interpolate
-            step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left)
+            step = np.copysign(np.maximum(np.abs(left), _SHORTEST_TRIAL), left) / response
             values, slopes = _try_out(surface, parts, shifts + step)
             gaps = [gap(values - _NUDGE * slopes), gap(values + _NUDGE * slopes)]
             shifts = shifts + _interpolate(left, [step - _NUDGE, step + _NUDGE], gaps)
@@ -74,7 +75,9 @@ def rake(
             return raked, unraked.units.assign(
                 target=wanted.mean,
                 **({} if wanted.se is None else {"se": wanted.se}),
-                unraked=unraked.values.mean(axis=1),
+                unraked=unraked.summary["mean"],
+                unraked_lower=unraked.summary["lower"],
+                unraked_upper=unraked.summary["upper"],
                 raked=raked.levels[level].values.mean(axis=1),
                 shift=np.where(np.isnan(wanted.mean), np.nan, shifts.mean(axis=1)),
             )
@@ -82,6 +85,19 @@ def rake(
         f"No shift brings {list_some(name_units(unraked.units[missed]))} to its target. Check that the "
         "targets are of the outcome that was modelled."
     )
+
+
+def _guess_response(predictions: Predictions, parts: sparse.csc_array) -> np.ndarray:
+    """How far each unit's mean moves on the link scale for a shift of one, judged from the map alone."""
+    surface, link, means = predictions.surface, predictions.surface.posterior.family.link, []
+    for layer, period in enumerate(surface.inputs.mapped_periods):
+        cells = np.clip(predictions.cells.summaries[0, layer].astype(float), 1e-30, 1 - _NEAREST_TO_ONE)
+        people = np.where(np.isnan(cells), 0, surface.people(period))
+        pair = np.nan_to_num([cells, link.inverse(link.forward(cells) - _NUDGE)])
+        total = parts @ people
+        means.append(parts @ (pair * people).T / np.where(total > 0, total, np.nan)[:, None])
+    before, after = link.forward(np.vstack(means)).T
+    return np.clip(np.nan_to_num((before - after) / _NUDGE, nan=1), 0.2, 1)[:, None]
 
 
 def _try_out(surface: Surface, parts: sparse.csc_array, shifts: np.ndarray) -> np.ndarray:

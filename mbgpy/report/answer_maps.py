@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from mbgpy.io.polygons import list_some
-from mbgpy.plots.measure import CLASS_COLOURS, DIVERGING_COLOURS, VALUE_COLOURS, ColourRange, Measure
+from mbgpy.plots.measure import CLASS_COLOURS, DIVERGING_COLOURS, VALUE_COLOURS, ColourRange
 from mbgpy.prediction.answers import AnswerSet, change_name, threshold_name
 from mbgpy.prediction.exceedance import CLASSES
 from mbgpy.report.answer_tables import LevelAnswers, in_year, tabulate_points, tabulate_raking
@@ -47,7 +47,8 @@ class Topics:
         for threshold in dict.fromkeys(self.answers.questions.thresholds):
             yield from self._threshold(threshold)
         yield from self._counts()
-        yield from self._changes()
+        for years in dict.fromkeys(self.answers.questions.change):
+            yield from self._change(years)
         if (points := self.answers.tables.get("points")) is not None:
             table = tabulate_points(points, self.legend.measure)
             yield Topic(table.caption, ["Intervals are in brackets."], table=table)
@@ -60,14 +61,23 @@ class Topics:
     def _in_year(self) -> str:
         return "" if self.year is None else f" in {self.year}"
 
+    @property
+    def _likely(self) -> str:
+        return f"“Likely” means a probability of at least {100 * self.answers.questions.confidence:g}%."
+
     def _raking(self) -> Iterator[Topic]:
-        if (table := self.answers.tables.get("raking")) is not None:
-            line = (
-                "The model was shifted in each area until it agreed with the target. The other estimates on "
-                "this page are from after that."
-            )
-            raking = tabulate_raking(in_year(table, self.year), self.legend.measure)
-            yield Topic(self.answers.titles["raking"], [line], table=raking)
+        if (table := self.answers.tables.get("raking")) is None:
+            return
+        table = in_year(table, self.year)
+        apart = (table["target"] < table["unraked_lower"]) | (table["target"] > table["unraked_upper"])
+        interval = f"{100 * self.answers.predictions.cells.ui_width:g}% interval"
+        lines = [
+            "The model was shifted in each area until it agreed with the target. The other estimates on "
+            "this page include that shift.",
+            f"Before raking, {apart.sum():,} of {table['target'].count():,} targets lay outside the model's "
+            f"{interval}, which is in brackets.",
+        ]
+        yield Topic(self.answers.titles["raking"], lines, table=tabulate_raking(table, self.legend.measure))
 
     def _threshold(self, threshold: float) -> Iterator[Topic]:
         asked, value = self.answers.questions, self.legend.measure.write_round(threshold)
@@ -100,7 +110,7 @@ class Topics:
             )
         if maps:
             lines.extend(self._describe_people(threshold))
-            lines.append(f"“Likely” means a probability of at least {100 * asked.confidence:g}%.")
+            lines.append(self._likely)
             yield Topic(f"Where is it {words}{self._in_year}?", lines, maps, finding=finding)
 
     def _describe_people(self, threshold: float) -> Iterator[str]:
@@ -134,23 +144,30 @@ class Topics:
             lines = [finding] if finding else []
             yield Topic(f"How many are affected{self._in_year}?", lines, maps, finding=finding)
 
-    def _changes(self) -> Iterator[Topic]:
-        asked = self.answers.questions
-        for years in asked.change if asked.cells else ():
+    def _change(self, years: tuple[int, int]) -> Iterator[Topic]:
+        asked, lines, maps = self.answers.questions, [], []
+        chance = Legend("Probability of a fall (%)", DIVERGING_COLOURS[::-1], _ZERO_TO_ONE, PERCENT)
+        if asked.cells:
             change, falls = (
                 self._values(self.answers.rasters[change_name(years, part)])
                 for part in ("mean", "probability_decline")
             )
-            measure: Measure = self.legend.measure
-            label = measure.label_of_difference("Change")
+            measure, label = self.legend.measure, self.legend.measure.label_of_difference("Change")
             if asked.relative_change:
                 measure, label = PERCENT, f"Change (% of the {years[0]} value)"
             legend = Legend(label, DIVERGING_COLOURS, ColourRange.around_zero(change), measure)
-            chance = Legend("Probability of a fall (%)", DIVERGING_COLOURS[::-1], _ZERO_TO_ONE, PERCENT)
-            maps = [
-                self.sheet.map_cells(change, legend, "Change", "Blue is a fall, and brown a rise."),
-                self.sheet.map_cells(
-                    falls, chance, "Chance of a fall", "Pale means that the direction is uncertain."
-                ),
+            maps.append(self.sheet.map_cells(change, legend, "Change", "Blue is a fall, and brown a rise."))
+            caption = "Pale means that the direction is uncertain."
+            maps.append(self.sheet.map_cells(falls, chance, "Chance of a fall", caption))
+        if self.finest is not None and (rows := self.finest[0].change(years)) is not None:
+            name, known = self.finest[0].level.name, rows["probability_decline"].dropna()
+            fell, rose = ((each.round(9) >= asked.confidence).sum() for each in (known, 1 - known))
+            unsure = len(known) - fell - rose
+            lines = [
+                f"By {name}: {fell:,} likely fell, {unsure:,} uncertain, {rose:,} likely rose.",
+                self._likely,
             ]
-            yield Topic(f"What changed from {years[0]} to {years[1]}?", maps=maps)
+            chances = rows["probability_decline"].to_numpy()
+            maps.append(self.sheet.map_units(self.finest[1], chances, chance, f"Chance of a fall, by {name}"))
+        if maps:
+            yield Topic(f"What changed from {years[0]} to {years[1]}?", lines, maps)

@@ -45,7 +45,7 @@ class LevelAnswers:
             chances = [*map(write_chance, rows["probability_worst"])]
             yield Column(f"Chance among worst {worst:,}", chances, about=about)
         for rows in self._select("change", "start", "end"):
-            yield from change_columns(rows, measure, asked.relative_change)
+            yield from change_columns(rows, measure)
         for rows in self._select("direct"):
             about = "From the area's own clusters, with no model. It has no interval with under two clusters."
             if rows["precision_gain"].count():
@@ -60,6 +60,11 @@ class LevelAnswers:
         """One threshold's rows, if this level was asked about."""
         found = self._select("exceedance", "threshold")
         return next((rows for rows in found if rows["threshold"].iloc[0] == threshold), None)
+
+    def change(self, years: tuple[int, int]) -> pd.DataFrame | None:
+        """One change's rows, if this level was asked about."""
+        found = self._select("change", "start", "end")
+        return next((rows for rows in found if (rows["start"].iloc[0], rows["end"].iloc[0]) == years), None)
 
     def counts(self) -> pd.DataFrame | None:
         """The numbers affected, if they were asked for at this level."""
@@ -78,9 +83,9 @@ def in_year(table: pd.DataFrame, year: int | None) -> pd.DataFrame:
     return table[table["year"] == year] if year is not None and "year" in table else table
 
 
-def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False) -> Iterator[Column]:
+def change_columns(rows: pd.DataFrame, measure: Measure) -> Iterator[Column]:
     """The change between two years, and the probability that it is a decline."""
-    start, end = rows["start"].iloc[0], rows["end"].iloc[0]
+    start, end, relative = (rows[name].iloc[0] for name in ("start", "end", "relative"))
     about = (
         f"In percent of the {start} value."
         if relative
@@ -100,8 +105,12 @@ def change_columns(rows: pd.DataFrame, measure: Measure, relative: bool = False)
 def tabulate_raking(table: pd.DataFrame, measure: Measure) -> Table:
     """Each unit's target, between its estimates before and after raking."""
     names = _name_rows(table[unit_columns(table)], table)
-    headings = {"unraked": f"{measure.label} before raking", "target": "Target", "raked": "After raking"}
-    columns = [Column(heading, write_numbers(table[name], measure)) for name, heading in headings.items()]
+    before = write_estimates(table, measure, ("unraked", "unraked_lower", "unraked_upper"))
+    columns = [
+        Column(f"{measure.label} before raking", before),
+        Column("Target", write_numbers(table["target"], measure)),
+        Column("After raking", write_numbers(table["raked"], measure)),
+    ]
     return Table("Raking", [Column("Area", names, is_numeric=False), *columns])
 
 

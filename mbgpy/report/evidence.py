@@ -72,5 +72,7 @@ def _describe_bias(calibration: Calibration, measure: Measure) -> str:
     errors, bias = calibration.pointwise["predicted"] - calibration.pointwise["observed"], calibration.bias
     size = measure.write_difference(abs(bias))
     is_chance = abs(bias) <= _STANDARD_ERRORS * errors.std(ddof=0) / np.sqrt(calibration.n_rows)
+    if is_chance and size == measure.write_difference(0):
+        return "On average predictions were neither too high nor too low."
     ending = ", which is within chance." if is_chance else ", which is more than chance explains."
     return f"On average predictions were {size} too {'high' if bias > 0 else 'low'}{ending}"

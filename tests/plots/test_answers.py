@@ -54,6 +54,14 @@ def test_a_decline_is_blue(runner, country, ax, probability):
     assert drawn.norm(0.5 if probability else 0) == 0.5
 
 
+@pytest.mark.parametrize("level", [None, "region"])
+@pytest.mark.parametrize(("relative", "label"), [(True, "Change (%)"), (False, "Change (percentage points)")])
+def test_a_relative_change_is_not_called_percentage_points(runner, country, ax, level, relative, label):
+    change = runner.change(2020, 2021, level, relative=relative)
+    plots.plot_change(change, country.polygons, family="binomial", ax=ax)
+    assert ax.child_axes[-1].get_ylabel() == label
+
+
 def test_ranks(runner, ax):
     table = runner.rank("district")
     rows = table.query("year == 2020")[:5]

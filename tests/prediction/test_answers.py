@@ -206,6 +206,15 @@ def test_refusals(study, options, ask, message):
         ask(study(**options).runner)
 
 
+def test_years_without_a_survey_are_not_called_short_of_clusters(yearly):
+    arguments = yearly.arguments | {"input_data": yearly.arguments["input_data"].query("year != 2020")}
+    runner = mbgpy.ModelRunner(**arguments, time_field="year", use_gp=False, seed=1, verbose=False)
+    runner.run_mbg_pipeline(20)
+    found = runner.answer(direct=True, levels="district")
+    few = (found.tables["district_direct"].query("year != 2020")["clusters"] < 2).sum()
+    assert any(f"{few} of 24 units' surveyed years" in note for note in found.notes)
+
+
 def test_exceedance_and_rank_intervals_are_calibrated():
     given, happened, covered = [], [], []
     for seed in range(8):

@@ -113,6 +113,15 @@ def test_targets_as_a_spreadsheet_or_a_config_holds_them(plain, tmp_path):
     assert_array_equal(found.tables["region_raked"]["mean"], found.tables["raking"]["raked"])
 
 
+def test_a_varied_country_is_raked_draw_by_draw_in_two_passes(passes):
+    country = mbgpy.datasets.simulate_country(cells=600, clusters=150, spatial_sd=1.0, seed=2)
+    runner = mbgpy.ModelRunner(**country.runner_arguments(), seed=1, verbose=False)
+    runner.run_mbg_pipeline(200)
+    targets = dict(enumerate(1.2 * means(runner), 1))
+    assert_allclose(means(runner.rake(targets, "region", se=0.02)), list(targets.values()), atol=5e-5)
+    assert passes(runner) == 1 + 2
+
+
 def test_targets_may_go_by_name(plain):
     units = plain.runner.aggregated_predictions["region"].units
     table = units.assign(target=units["region_code"].map(TARGETS))[::-1]

@@ -150,12 +150,13 @@ def test_raked_answers_make_the_whole_page_raked(yearly, write):
     twin = write(yearly.rake(targets, level="region"))
     for each in (page, twin):
         assert "50.0% over the whole area" in each.text and "was −20.0 percentage points" in each.text
-        assert "were raked to agree with targets by region" in each.text
+        assert "were adjusted (“raked”) to agree with targets by region" in each.text
     assert page.tables["Estimates by district"] == twin.tables["Estimates by district"]
     assert all(np.array_equal(page.maps[name], twin.maps[name]) for name in twin.maps)
     unraked = yearly.aggregated_predictions["region"].summary.query("year == 2020")["mean"]
-    before = [row["Prevalence (%) before raking"] for row in page.table("Raking").values()]
+    before = [row["Prevalence (%) before raking"].split()[0] for row in page.table("Raking").values()]
     assert before == [f"{100 * each:.1f}" for each in unraked]
+    assert "2 of 2 targets lay outside the model's 95% interval" in page.text
 
 
 def test_another_runners_answers_are_refused(runner, yearly, write):
@@ -195,6 +196,9 @@ def test_answers_by_year(yearly, write):
     page = write(yearly, answers=yearly.answer(change=[2019, 2021], relative_change=True, **asked), year=2019)
     assert "Change (% of the 2019 value)" in page.text and "Where is it above 30% in 2019?" in page.text
     assert {row["Clusters"] for row in page.table("Estimates by district").values()} == {"0"}
+    _, before, _, after = np.split(yearly.aggregated_predictions["district"].values, 4)
+    fell, rose = (np.sum(each.sum(axis=1) >= 80) for each in (after < before, after > before))
+    assert f"By district: {fell} likely fell, {6 - fell - rose} uncertain, {rose} likely rose." in page.text
 
 
 @pytest.mark.parametrize(
