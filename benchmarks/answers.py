@@ -2,7 +2,7 @@
 
     python -m benchmarks.answers [--countries 40]
 
-Times are CPU seconds on one core, for a simulated country of 46,000 cells and 400 districts with 1,000
+Times are median CPU seconds on one core, for a simulated country of 46,000 cells and 400 districts with 1,000
 draws. A floor is the time that one core needs to draw a float32 normal for each cell and draw, measured in
 this run. Calibration compares each answer with the simulated truth; its `se` is from the spread of countries.
 """
@@ -57,7 +57,7 @@ def time_answers():
         "all but raking and pairs, together": lambda: runner.answer(thresholds=THRESHOLDS, **together),
     }
     # The jobs take turns, so that a busy spell of the machine does not fall on one of them.
-    seconds = pd.DataFrame({name: cpu_seconds(job) for name, job in jobs.items()} for _ in range(5)).min()
+    seconds = pd.DataFrame({name: cpu_seconds(job) for name, job in jobs.items()} for _ in range(7)).median()
     table = {"seconds": seconds, "floors": seconds / floor, "passes": seconds / seconds["prediction pass"]}
     print(pd.DataFrame(table).round(2).to_string())
     raked = runner.rake(targets, "region").aggregated_predictions["region"].summary["mean"].to_numpy()
