@@ -8,17 +8,16 @@ from mbgpy.stacking.training import Candidate, Features, Fitter, Model, Training
 
 
 def fit_with_units_if_needed(fit: Fitter, training: Training, rng: np.random.Generator) -> Candidate:
-    """Keep the indicators only if they add to the field, whose uncertainty, unlike theirs, is mapped."""
+    """Keep the indicators only if they add to the field."""
     candidate = fit(training, rng)
     if not training.features.n_units or training.neighbours is None:
         return candidate
     plain = fit(replace(training, features=training.features.without_units()), rng)
-    best = min(plain, candidate, key=lambda each: each.loss)
-    return replace(
-        best,
-        model=candidate.model if best is candidate else _WithoutUnits(plain.model),
-        settings=best.settings | {"admin_indicators": best is candidate},
-    )
+    plain = replace(plain, model=_WithoutUnits(plain.model), refits=_WithoutUnits(plain.refits))
+    # An indicator learns from all of its unit's rows, so the stand-in for the field must see as many.
+    judge = replace(training, neighbours=replace(training.neighbours, earlier=training.neighbours.around))
+    best = min(plain, candidate, key=lambda each: judge.loss(each.out_of_fold))
+    return replace(best, settings=best.settings | {"admin_indicators": best is candidate})
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ _PATIENCE = 2
 _LEAST_GAIN = 1e-3  # of the gain so far: less than this is not worth more trees
 _RIDGE_ROWS = 5.0  # a leaf is damped as if it had this many more rows with no residual
 _MOST_ROWS = 4000  # a tree this small learns no more from a larger subsample
+_NO_TREES = Trees(np.empty((0, 4), np.uint32), np.zeros(1, np.int64), np.empty((1, 0)))
 
 
 def fit_boosting(
@@ -41,7 +42,8 @@ def fit_boosting(
     limit = training.largest_step
     in_order = np.arange(len(codes))[None]
 
-    def add_trees(field: np.ndarray) -> Trees:
+    def add_trees(field: np.ndarray) -> tuple[Trees, Trees]:
+        """Grow a tree in each fit, and return those of the full fit and of the refits."""
         rows = np.sort(rng.choice(n_rows, n_sampled, replace=False, shuffle=False))
         with_field = eta.take(rows, axis=1) + field.take(rows, axis=1)
         trees = Trees.grow(
@@ -58,9 +60,9 @@ def fit_boosting(
         step = np.clip(slope / (curvature + np.repeat(ridge, np.diff(trees.starts))), -limit, limit)
         trees = replace(trees, values=learning_rate * step[None])
         trees.add_to(eta[:, None], codes)
-        return trees.last()
+        return trees.part(len(eta) - 1, 1), trees.part(0, training.n_refits)
 
-    grown = [Trees(np.empty((0, 4), np.uint32), np.zeros(1, np.int64), np.empty((1, 0)))]
+    grown = [(_NO_TREES, _NO_TREES)]
     allowed = _STAGES if n_estimators is None else n_estimators
     stages = sorted({*allowed, *(stage for stage in _STAGES if stage < max(allowed))})
     means, losses, field = [], [], np.zeros_like(eta)
@@ -77,13 +79,15 @@ def fit_boosting(
     best, stretch = int(np.argmin(losses)), 1.0
     if n_estimators is None:
         best, stretch, means[best], losses[best] = _stretched(training, means[: best + 1])
-    trees = Trees.join(grown[: stages[best] + 1])
-    model = TreeEnsemble(
-        bins, replace(trees, values=stretch * trees.values), training.intercepts[-1], family.link
+    intercepts = training.intercepts[-1], training.intercepts[: training.n_refits]
+    joined = map(Trees.join, zip(*grown[: stages[best] + 1], strict=True))
+    model, refits = (
+        TreeEnsemble(bins, replace(trees, values=stretch * trees.values), intercept, family.link)
+        for trees, intercept in zip(joined, intercepts, strict=True)
     )
     settings = {"n_estimators": stages[best], "max_depth": max_depth, "learning_rate": learning_rate}
     settings |= {"min_samples_leaf": min_samples_leaf, "stretch": stretch}
-    return Candidate(settings, means[best], losses[best], model)
+    return Candidate(settings, means[best], losses[best], model, refits)
 
 
 def _stretched(training: Training, means: list[np.ndarray]) -> tuple[int, float, np.ndarray, float]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mbgpy.errors import FitError, InputError
-from mbgpy.stacking.training import Candidate, Features, Training
+from mbgpy.stacking.training import Candidate, Features, SideBySide, Training
 
 _MOST_ENTRIES = 200_000_000
 
@@ -24,7 +24,6 @@ class FittedEstimator:
 
 def weight_argument(estimator: Any) -> str | None:
     """The argument of `fit` that takes sample weights, if it has one."""
-    from sklearn.model_selection._search import BaseSearchCV
     from sklearn.pipeline import Pipeline
     from sklearn.utils.validation import has_fit_parameter
 
@@ -32,7 +31,7 @@ def weight_argument(estimator: Any) -> str | None:
         name, last = estimator.steps[-1]
         inner = weight_argument(last)
         return inner and f"{name}__{inner}"
-    if isinstance(estimator, BaseSearchCV):
+    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):  # a search
         return weight_argument(estimator.estimator)
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
@@ -49,8 +48,8 @@ def fit_estimator(training: Training, rng: np.random.Generator, *, name: str, es
             "sample_weight. Use a regressor."
         )
     unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
-    out_of_fold = np.zeros(len(matrix))
-    for held_out in training.held_out:
+    out_of_fold, refits = np.zeros(len(matrix)), []
+    for fit, held_out in enumerate(training.held_out):
         fitted = clone(estimator).set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
         x, y, weight = matrix[~held_out], training.rate[~held_out], training.weight[~held_out]
         if is_classifier:
@@ -61,7 +60,10 @@ def fit_estimator(training: Training, rng: np.random.Generator, *, name: str, es
             raise FitError(f"Submodel {name!r} could not be fitted; check its settings. {error}") from error
         if held_out.any():
             out_of_fold[held_out] += _predict(fitted, matrix[held_out]) / training.repeats
-    return Candidate(getattr(fitted, "best_params_", {}), out_of_fold, 0.0, FittedEstimator(fitted))
+        if fit < training.n_refits:
+            refits.append(FittedEstimator(fitted))
+    chosen = getattr(fitted, "best_params_", {})
+    return Candidate(chosen, out_of_fold, 0.0, FittedEstimator(fitted), SideBySide(refits))
 
 
 def _predict(estimator: Any, matrix: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mbgpy.model.links import LINKS
 from mbgpy.stacking.kernels import CHILD
-from mbgpy.stacking.training import Candidate, Training
+from mbgpy.stacking.training import Candidate, SideBySide, Training
 from mbgpy.stacking.trees import Bins, TreeEnsemble, Trees
 
 _SMOOTHING = (1, 3, 10, 20, 40, 80, 160, 320, 640, 1500, 5000, 20_000, np.inf)
@@ -59,18 +59,22 @@ def fit_forest(
             )
 
     per_fold = -(-n_estimators // training.repeats)
-    out_of_fold = np.zeros((len(path), n_rows))
+    out_of_fold, kept = np.zeros((len(path), n_rows)), []
     for fit, held_out in enumerate(training.held_out[:-1]):
-        trees = _smoothed(Trees.join(list(grow(fit, per_fold))), path)
-        out_of_fold[:, held_out] += (means[fit] + trees.total(codes[:, held_out])) / training.repeats
+        trees = Trees.join(list(grow(fit, per_fold)))
+        predicted = means[fit] + _smoothed(trees, path).total(codes[:, held_out])
+        out_of_fold[:, held_out] += predicted / training.repeats
+        if fit < training.n_refits:
+            kept.append((trees, means[fit]))
     losses = [training.loss(mean) for mean in out_of_fold]
     best = int(np.argmin(losses))
-    trees = _smoothed(Trees.join(list(grow(-1, n_estimators))), path[best : best + 1])
+    model, *refits = (
+        TreeEnsemble(bins, _smoothed(trees, path[best : best + 1]), mean, LINKS["identity"])
+        for trees, mean in [(Trees.join(list(grow(-1, n_estimators))), means[-1]), *kept]
+    )
     settings = {"smoothing": float(path[best]), "n_estimators": n_estimators, "min_samples_leaf": min_rows}
     settings["max_features"] = min(n_tried, len(codes))
-    return Candidate(
-        settings, out_of_fold[best], losses[best], TreeEnsemble(bins, trees, means[-1], LINKS["identity"])
-    )
+    return Candidate(settings, out_of_fold[best], losses[best], model, SideBySide(refits))
 
 
 def _smoothed(trees: Trees, smoothing: np.ndarray) -> Trees:

@@ -1,6 +1,6 @@
 """The compiled inner loops of the submodels.
 
-Tuning grows tens of thousands of small trees, and a library's overhead for each tree is ten times the
+Tuning grows tens of thousands of small trees, for which a library's overhead on each tree outweighs the
 work. These loops take a batch of trees a call, and release the GIL. Indices are unsigned, which spares a
 check for negative ones on every access.
 """
@@ -121,7 +121,7 @@ def add_leaves(
     out: np.ndarray,
     at: np.ndarray,
 ) -> None:
-    """Add each tree's leaf `values` (variants × nodes) to `out` (1 or trees × variants × rows).
+    """Add each tree's leaf `values` (variants × nodes) to `out` (layers × variants × rows), taking turns.
 
     `at` is work space. A batch of rows steps down together, so the processor has no branch to guess.
     """

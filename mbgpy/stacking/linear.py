@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from mbgpy.errors import FitError
 from mbgpy.model.links import Link
 from mbgpy.stacking import kernels
-from mbgpy.stacking.training import Candidate, Features, Training
+from mbgpy.stacking.training import Candidate, Features, SideBySide, Training
 
 _NET_PATH = (np.inf, 1, 0.5, 0.3, 0.2, 0.14, 0.1, 0.07, 0.04, 0.02, 0.01, 0.003, 0.001)
 _SPLINE_PATH = (np.inf, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 1e-4)
@@ -108,16 +108,18 @@ def _tune(
     n_dense, path = design.shape[1], sorted(penalties, reverse=True)
     share = np.bincount(features.unit, minlength=features.n_units + 1) / len(features)
     variance = np.concatenate([[0], roughness, share])  # an indicator is penalised as if standardised
-    out_of_fold = np.zeros((len(path), len(features)))
+    out_of_fold, paths = np.zeros((len(path), len(features))), []
     for fit, held_out in enumerate(training.held_out):
         fits = np.array(list(_follow_path(training, fit, design, variance, path, l1_ratio)))
         eta = fits[:, :n_dense] @ design[held_out].T + fits[:, n_dense + features.unit[held_out]]
         out_of_fold[:, held_out] += eta / training.repeats
+        paths.append(fits)
     out_of_fold = link.inverse(out_of_fold)
     losses = [training.loss(mean) for mean in out_of_fold]
     best = int(np.argmin(losses))
-    model = Regression(fits[best, :n_dense], fits[best, n_dense:], splines, link)
-    return Candidate({"penalty": float(path[best]), **settings}, out_of_fold[best], losses[best], model)
+    models = [Regression(fits[best, :n_dense], fits[best, n_dense:], splines, link) for fits in paths]
+    chosen, refits = {"penalty": float(path[best]), **settings}, SideBySide(models[: training.n_refits])
+    return Candidate(chosen, out_of_fold[best], losses[best], models[-1], refits)
 
 
 def _follow_path(

@@ -1,6 +1,6 @@
 """Tune the submodels, and keep their out-of-fold predictions and their full-data fits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +14,7 @@ from mbgpy.inputs.data import Inputs, Survey
 from mbgpy.model.families import Family, get_family
 from mbgpy.parallel import map_threads, random_stream, single_threaded_blas
 from mbgpy.settings import ModelSettings, StackingCV
+from mbgpy.stacking.jackknife import Jackknife
 from mbgpy.stacking.neighbours import Neighbours
 from mbgpy.stacking.training import Candidate, Features, Model, Training
 
@@ -70,6 +71,7 @@ class Stack:
     _inputs: Inputs
     _encoder: _Encoder
     _bounds: tuple[float, float]
+    _jackknife: Jackknife
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,8 +80,29 @@ class Stack:
 
     def predict(self, cell: np.ndarray, period: np.ndarray | int, n_jobs: int) -> np.ndarray:
         """The full-data fits at these cells, as cells × submodels; NaN where a covariate is missing."""
-        periods, admin = np.broadcast_to(period, len(cell)), self._inputs.admin
         predictions = np.full((len(cell), len(self.models)), np.nan)
+        self._fill(predictions, lambda at: _predict(self.models, at, self._bounds), cell, period, n_jobs)
+        return predictions
+
+    def error_patterns(self, weights: np.ndarray, n_jobs: int) -> np.ndarray:
+        """The error of the submodels' weighted sum, as periods × cells × patterns: see `add_error`."""
+        measure, cells = self._jackknife.patterns(weights), np.arange(self._inputs.grid.n_cells)
+        shape = len(self._inputs.years or [0]), len(cells), self._jackknife.n_refits
+        patterns = np.zeros(shape, np.float32)
+        for period, layer in enumerate(patterns):
+            self._fill(layer, measure, cells, period, n_jobs)
+        return patterns
+
+    def _fill(
+        self,
+        out: np.ndarray,
+        function: Callable[[Features], np.ndarray],
+        cell: np.ndarray,
+        period: np.ndarray | int,
+        n_jobs: int,
+    ) -> None:
+        """Put `function` of each cell's features in its row of `out`, unless a covariate is missing."""
+        periods, admin = np.broadcast_to(period, len(cell)), self._inputs.admin
 
         def fill(first: int) -> None:
             rows = np.arange(first, min(first + _CELLS_AT_ONCE, len(cell)))
@@ -87,11 +110,9 @@ class Stack:
             complete = np.isfinite(covariates[:, self._encoder.columns]).all(axis=1)
             if len(rows := rows[complete]):
                 unit = np.zeros_like(rows) if admin is None else admin.of_cell[cell[rows]]
-                features = self._encoder.features(covariates[complete], periods[rows], unit)
-                predictions[rows] = _predict(self.models, features, self._bounds)
+                out[rows] = function(self._encoder.features(covariates[complete], periods[rows], unit))
 
         list(map_threads(fill, range(0, len(cell), _CELLS_AT_ONCE), n_jobs))
-        return predictions
 
     def __repr__(self) -> str:
         return f"Stack of {len(self.out_of_fold):,} rows\n{self.summary.to_string()}"
@@ -152,7 +173,8 @@ def fit_stack(
         },
         index=pd.Index(list(best), name="submodel"),
     )
-    return Stack(models, out_of_fold[np.argsort(order)], summary, inputs, encoder, training.bounds)
+    jackknife = Jackknife.of([candidate.refits for candidate in best.values()], training, family.link)
+    return Stack(models, out_of_fold[np.argsort(order)], summary, inputs, encoder, training.bounds, jackknife)
 
 
 def _predict(models: dict[str, Model], features: Features, bounds: tuple[float, float]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What every submodel is trained on, and how its candidates are judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -9,6 +9,8 @@ import numpy as np
 
 from mbgpy.model.families import Family
 from mbgpy.stacking.neighbours import Neighbours
+
+_MOST_REFITS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,21 @@ class Features:
 
 
 class Model(Protocol):
-    """A submodel fitted to all the training rows."""
+    """A fitted submodel."""
 
     def predict(self, features: Features) -> np.ndarray:
         """The mean outcome, on the response scale."""
+
+
+@dataclass(frozen=True, eq=False)
+class SideBySide:
+    """Several fits of one submodel."""
+
+    models: Sequence[Model]
+
+    def predict(self, features: Features) -> np.ndarray:
+        """The mean outcome, as fits × rows."""
+        return np.array([model.predict(features) for model in self.models])
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +58,9 @@ class Candidate:
     out_of_fold: np.ndarray
     loss: float
     model: Model
+    """Fitted to all the training rows."""
+    refits: Model
+    """The fits of the first `Training.n_refits` folds, which predict fits × rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +83,11 @@ class Training:
     def repeats(self) -> int:
         """How often each row is held out."""
         return int(self.held_out[:, 0].sum())
+
+    @property
+    def n_refits(self) -> int:
+        """How many of the folds' fits are kept, to measure the submodel's error by."""
+        return min(len(self.held_out) - 1, _MOST_REFITS)
 
     @cached_property
     def fit_weights(self) -> np.ndarray:

@@ -84,15 +84,16 @@ class Trees:
         roots = [part.starts[:-1] + offset for part, offset in zip(parts, offsets, strict=False)]
         return cls(nodes, np.concatenate([*roots, offsets[-1:]]), np.hstack([part.values for part in parts]))
 
-    def last(self) -> Self:
-        """The last tree alone."""
-        root = int(self.starts[-2])
-        nodes = self.nodes[root:].copy()
+    def part(self, first: int, count: int) -> Self:
+        """A copy of so many trees, from the `first` on."""
+        starts = self.starts[first : first + count + 1]
+        root, end = int(starts[0]), int(starts[-1])
+        nodes = self.nodes[root:end].copy()
         nodes[:, CHILD] -= root
-        return type(self)(nodes, self.starts[-2:] - root, self.values[:, root:].copy())
+        return type(self)(nodes, starts - root, self.values[:, root:end].copy())
 
     def add_to(self, out: np.ndarray, codes: np.ndarray) -> None:
-        """Add each tree's prediction to its own layer of `out`, which is trees × variants × rows."""
+        """Add the trees' predictions to the layers of `out` (layers × variants × rows), taking turns."""
         codes, values = np.ascontiguousarray(codes), np.ascontiguousarray(self.values)
         kernels.add_leaves(codes, self.nodes, self.starts, values, out, np.empty(512, np.uint32))
 
@@ -109,9 +110,12 @@ class TreeEnsemble:
 
     bins: Bins = field(repr=False)
     trees: Trees = field(repr=False)
-    intercept: float
+    intercept: float | np.ndarray
+    """With several, the trees take turns among so many ensembles."""
     link: Link = field(repr=False)
 
     def predict(self, features: Features) -> np.ndarray:
         """The mean outcome, on the response scale."""
-        return self.link.inverse(self.intercept + self.trees.total(self.bins.codes(features))[0])
+        eta = np.add.outer(self.intercept, np.zeros(len(features)))
+        self.trees.add_to(eta.reshape(-1, 1, len(features)), self.bins.codes(features))
+        return self.link.inverse(eta)

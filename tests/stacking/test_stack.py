@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeRegressor
 
-from mbgpy import FitError, InputError
+from mbgpy import FitError, InputError, ModelRunner
+from mbgpy.datasets import simulate_country
 from mbgpy.model.families import FAMILIES, get_family
 
 CELLS = np.arange(2500)
@@ -142,7 +143,24 @@ def test_rare_outcomes_stay_near_their_rate(simulate, stack, family, n, cases):
     for predicted in (fit.out_of_fold, fit.predict(CELLS, 0, 1)):
         assert predicted.min() > 0
         ratio = predicted.mean(axis=0) * survey.size.sum() / (cases + 0.5)
-        assert np.abs(np.log(ratio)).max() < np.log(3 if cases == 1 else 1.7)  # one case says little
+        assert np.abs(np.log(ratio)).max() < np.log(3 if cases == 1 else 1.7)  # see the next test
+
+
+def test_one_case_gives_a_map_with_about_one_case():
+    country = simulate_country(cells=300, clusters=200, seed=1)
+    survey = country.outcomes.assign(indicator=(np.arange(200) == 0).astype(int))
+    runner = ModelRunner(
+        **country.runner_arguments() | {"input_data": survey},
+        use_stacking=True,
+        stacking_model_settings=dict.fromkeys(["enet", "gam", "gbm"]),
+        stacking_cv_settings={"method": "cv"},
+        seed=1,
+        verbose=False,
+    )
+    runner.run_mbg_pipeline(n_samples=400)
+    cases = runner.grid_cell_predictions.cell_draws.mean(axis=0) * survey["samplesize"].sum()
+    # With one rate everywhere and a vague prior on its logarithm, the posterior is about exponential.
+    np.testing.assert_allclose(np.quantile(cases, [0.25, 0.5, 0.75]), [0.29, 0.69, 1.39], rtol=0.5)
 
 
 def test_a_separated_outcome_stays_inside_the_links_domain(simulate, stack):
@@ -172,6 +190,15 @@ def test_admin_indicators_that_add_nothing_are_dropped(simulate, stack):
     fit, plain = (stack(inputs, {"enet": None}, stacking_use_admin_bounds=use) for use in (True, False))
     assert not fit.summary.settings["enet"]["admin_indicators"]
     np.testing.assert_array_equal(fit.predict(CELLS, 0, 1), plain.predict(CELLS, 0, 1))
+
+
+def test_admin_indicators_are_seldom_kept_to_copy_the_field(simulate, stack):
+    def is_kept(seed):
+        inputs, _ = simulate(lambda cells: 0.6 * cells.field, smoothness=(0, 0, 0, 4), seed=seed)
+        fit = stack(inputs, {"enet": {"penalty": 0.01}}, stacking_use_admin_bounds=True)
+        return fit.summary.settings["enet"]["admin_indicators"]
+
+    assert sum(map(is_kept, range(10))) <= 2
 
 
 def test_the_year_is_a_feature(simulate, stack):
