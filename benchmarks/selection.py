@@ -2,7 +2,7 @@
 
     MBGPY_DATA_DIR=data python -m benchmarks.selection [--noise]
 
-Times are CPU seconds on one core. A floor is the time that one core needs to draw a float32 normal for
+Times are wall seconds on one core. A floor is the time that one core needs to draw a float32 normal for
 each of Benin's cells and 1,000 draws, measured in this run. `--noise` adds the share of splits in which
 eight covariates of pure noise beat the null.
 """
@@ -25,12 +25,12 @@ FORMULA = f"cvd ~ {' + '.join(TERMS)}"
 RESAMPLES = 100
 
 
-def cpu_seconds(function, repeats=1):
+def timed(function, repeats=1):
     times = []
     for _ in range(repeats):
-        start = time.process_time()
+        start = time.perf_counter()
         result = function()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return np.median(times), result
 
 
@@ -87,8 +87,8 @@ def main():
     path = Path(os.environ["MBGPY_DATA_DIR"]) / "chicago_nmmaps" / "chicago_nmmaps.csv"
     chicago = pd.read_csv(path).dropna()
     ours(chicago, 1)  # imports
-    seconds, selected = cpu_seconds(lambda: ours(chicago, RESAMPLES), 3)
-    loop_seconds, loop_selected = cpu_seconds(lambda: statsmodels_loop(chicago, RESAMPLES))
+    seconds, selected = timed(lambda: ours(chicago, RESAMPLES), 3)
+    loop_seconds, loop_selected = timed(lambda: statsmodels_loop(chicago, RESAMPLES))
     print(f"Chicago, {len(chicago):,} rows, Poisson, {RESAMPLES} resamples")
     print(f"  mbgpy        {seconds:6.2f} s  {seconds / floor_seconds():.0f} floors")
     print(f"  statsmodels  {loop_seconds:6.2f} s  {loop_seconds / seconds:.0f} times as long")
@@ -99,7 +99,7 @@ def main():
     first = None
     for n_rows in (5_000, 50_000, 125_000, 500_000):
         table = simulated(chicago, n_rows)
-        seconds, _ = cpu_seconds(lambda table=table: ours(table, 10))
+        seconds, _ = timed(lambda table=table: ours(table, 10))
         first = first or seconds / n_rows
         print(
             f"  {n_rows:>7,} rows  {seconds:6.2f} s  {seconds / n_rows / first:.2f} × the first's time a row"

@@ -130,7 +130,7 @@ def _reweight(
         _, starts, group = np.unique(location[rows], return_index=True, return_inverse=True)
         left_out = np.add.reduceat(log_density(fitted.draws(rows)), starts)
         with np.errstate(all="ignore"):  # a tail too heavy to fit gives a k that sends the row to a refit
-            log_weights, pareto_k = array_stats.psislw(left_out)
+            log_weights, pareto_k = array_stats.psislw(left_out)  # it negates, unlike R's psis()
         log_weights = special.log_softmax(log_weights, axis=1)[group]
         weights, draws = np.exp(log_weights), mapped.draws(rows)
         scores = {

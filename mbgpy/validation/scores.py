@@ -61,8 +61,12 @@ def calibration_scores(draws: RowDraws, rng: np.random.Generator) -> Columns:
     def below(outcome: np.ndarray) -> np.ndarray:
         return family.cdf(outcome, draws.size, spread.eta, spread.dispersion).mean(axis=1)
 
-    upper = below(draws.outcome)
-    lower = np.minimum(below(draws.outcome - 1), upper) if family.is_discrete else upper
+    lower = upper = below(draws.outcome)
+    if family.is_discrete and (np.hstack([draws.outcome, draws.size]) % 1).any():
+        lower = np.minimum(below(draws.outcome - 1), upper)
+    elif family.is_discrete:  # a whole count's probability is far cheaper than a second distribution function
+        mass = np.exp(family.log_density(draws.outcome, draws.size, spread.eta, spread.dispersion))
+        lower = np.maximum(upper - mass.mean(axis=1), 0)
     scores = {"pit": lower + rng.random(len(upper)) * (upper - lower)}
     for name, level in COVERAGES.items():
         scores[name] = _share_inside(lower, upper, level)

@@ -14,7 +14,7 @@ from mbgpy.validation.holdout import Trial, run_trial
 
 type Job = tuple[Inputs, Trial]
 
-_WORTH_PROCESSES = 10.0  # seconds of work; each process first spends two or so on imports
+_SECONDS_TO_START = 2.5  # a worker process's imports and inputs
 _MOST_THREADS = 4  # small fits hold the GIL much of the time
 
 
@@ -27,7 +27,7 @@ def run_trials(jobs: Sequence[Job], n_jobs: int) -> Iterator[pd.DataFrame]:
         n_jobs = its_jobs or n_jobs
         is_spread = joblib.effective_n_jobs(n_jobs) > 1  # or else joblib runs the jobs in this process
         return _on_backend(jobs, n_jobs, getattr(backend, "client", None) if is_spread else None)
-    if workers > 1 and sum(_guess_seconds(*job) for job in jobs) > _WORTH_PROCESSES:
+    if sum(_guess_seconds(*job) for job in jobs) * (1 - 1 / workers) > _SECONDS_TO_START:
         return _on_backend(jobs, workers)
     return map_threads(lambda job: run_trial(*job), jobs, min(workers, _MOST_THREADS))
 

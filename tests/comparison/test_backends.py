@@ -21,7 +21,7 @@ def forbid_fitting_here(monkeypatch):
 
 
 def test_long_jobs_go_to_processes(models, serial, monkeypatch):
-    monkeypatch.setattr(workers, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(workers, "_SECONDS_TO_START", 0)
     forbid_fitting_here(monkeypatch)
     assert_same(compare_models(models, 4, seed=1, n_jobs=2), serial)
 

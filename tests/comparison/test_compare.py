@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import ShuffleSplit
 
 import mbgpy
@@ -58,11 +59,18 @@ def test_the_seed_alone_fixes_the_numbers(serial, model):
     "options",
     [
         {},
-        {"use_stacking": True, "stacking_model_settings": {"enet": None, "treebag": None}, "use_gp": False},
-        {"select_covariates": {"n_boot": 5}, "use_gp": False},
+        {
+            "use_stacking": True,
+            "stacking_model_settings": dict.fromkeys(["enet", "gam", "gbm", "treebag"]) | {"own": Ridge()},
+            "stacking_cv_settings": {"number": 3, "repeats": 1},
+            "stacking_use_admin_bounds": True,
+        },
+        {"select_covariates": {"n_boot": 5}},
     ],
+    ids=["standard", "stacked", "screened"],
 )
 def test_held_out_outcomes_do_not_reach_their_fold(model, country, options):
+    options = options | {"admin_bounds": country.polygons, "admin_bounds_id": "region"}
     survey = country.outcomes.assign(half=np.arange(150) % 2)
     flipped = survey["indicator"].mask(survey["half"] == 0, survey["samplesize"] - survey["indicator"])
     before, after = (
@@ -71,6 +79,19 @@ def test_held_out_outcomes_do_not_reach_their_fold(model, country, options):
     )
     same = before["predicted"] == after["predicted"]
     assert same.tolist() == (survey["half"] == 0).tolist()
+
+
+def test_each_fold_screens_the_covariates_for_itself(model, country):
+    first = model().inputs.survey.covariates[:, 0]
+    is_telling = np.arange(150) % 2 == 0
+    outcome = np.where(is_telling, np.where(first > np.median(first), 30, 10), 20 + np.arange(150) % 4 - 2)
+    survey = country.outcomes.assign(indicator=outcome, samplesize=40)
+    runner = model(survey, select_covariates={"n_boot": 10}, use_gp=False, seed=1)
+    assert mbgpy.select_covariates(runner).kept
+    result = compare_models({"m": runner}, is_telling, n_samples=50)
+    spread = result.pointwise.groupby("fold")["predicted"].std()
+    assert spread[True] < 1e-9  # fitted to the other rows, where no covariate passes
+    assert spread[False] > 0.1
 
 
 def test_repeats_are_averaged(model):
