@@ -11,10 +11,10 @@ def country():
 
 @pytest.fixture(scope="session")
 def model(country):
-    arguments = country.runner_arguments()
+    arguments, quick = country.runner_arguments(), {"verbose": False, "mesh_max_edge": 0.15}
 
     def model(survey=country.outcomes, **options):
-        return mbgpy.ModelRunner(**arguments | {"input_data": survey}, **{"verbose": False} | options)
+        return mbgpy.ModelRunner(**arguments | {"input_data": survey}, **quick | options)
 
     return model
 

@@ -58,7 +58,7 @@ def test_the_seed_alone_fixes_the_numbers(serial, model):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"mesh_max_edge": None},  # refined to the outcomes
         {
             "use_stacking": True,
             "stacking_model_settings": dict.fromkeys(["enet", "gam", "gbm", "treebag"]) | {"own": Ridge()},
