@@ -1,6 +1,8 @@
 """A level's units as users name them."""
 
+import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -44,19 +46,16 @@ def find_units(units: pd.DataFrame, keys: Iterable[Any], source: str) -> np.ndar
 
 
 def _match(labels: pd.DataFrame, keys: list[tuple[Any, ...]]) -> np.ndarray:
-    numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in labels.dtypes]
-
-    def spell(key: tuple[Any, ...]) -> tuple[str, ...] | None:
-        return tuple(map(_as_text, key, numeric)) if len(key) == len(numeric) else None
-
+    """Each key's row: the one spelt as it is, or else the only one with its value, as "01" has 1's."""
     known = list(labels.itertuples(index=False, name=None))
-    loose = {spell(key): row for row, key in enumerate(known)}
     exact = {key: row for row, key in enumerate(known)}
-    return np.array([exact.get(key, loose.get(spell(key), -1)) for key in keys], np.int64)
+    loose: dict[tuple[Any, ...], int] = {}
+    for row, key in enumerate(known):
+        loose[value] = -1 if (value := tuple(map(_as_value, key))) in loose else row
+    return np.array([exact.get(key, loose.get(tuple(map(_as_value, key)), -1)) for key in keys], np.int64)
 
 
-def _as_text(value: Any, numeric: bool) -> str:
-    """One spelling for 1, 1.0 and the "1" that is all a config's keys can be."""
-    if numeric and isinstance(value, str) and pd.notna(number := pd.to_numeric(value, errors="coerce")):
-        value = number
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+def _as_value(label: Any) -> Any:
+    """A number if the label spells one: files turn codes into numbers, and a config's keys are all text."""
+    text = str(label).strip()
+    return Decimal(text) if re.fullmatch(r"[+-]?\d+(\.\d+)?", text) else text
