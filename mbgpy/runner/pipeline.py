@@ -1,5 +1,6 @@
 """The runner's state, and the four stages that fill it."""
 
+import copy
 import logging
 import secrets
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from mbgpy.model.description import Model, build_model
 from mbgpy.model.families import get_family
 from mbgpy.prediction.cells import GridCellPredictions
 from mbgpy.prediction.polygons import AggregatedPredictions
-from mbgpy.prediction.predictions import aggregate_again, predict
+from mbgpy.prediction.predictions import Predictions, aggregate_again, predict
 from mbgpy.prediction.surface import Surface
 from mbgpy.progress import stage
 from mbgpy.settings import ModelSettings, PredictionSettings
@@ -46,6 +47,12 @@ class Pipeline:
         runner = cls.__new__(cls)
         runner._start(inputs, settings)
         return runner
+
+    def with_predictions(self, predictions: Predictions) -> Self:
+        """A copy with these maps and tables, such as raked ones, in place of its own."""
+        other = copy.copy(self)
+        other.grid_cell_predictions, other.aggregated_predictions = predictions.cells, predictions.levels
+        return other
 
     def _start(self, inputs: Inputs, settings: ModelSettings) -> None:
         self.inputs = inputs
@@ -188,6 +195,11 @@ class Pipeline:
 
     def _drawn(self, n_samples: int) -> Posterior:
         if self.posterior is None or self.posterior.n_draws != n_samples:
+            if (cells := self.grid_cell_predictions) and cells.surface.raking:
+                raise InputError(
+                    f"This runner was raked with {cells.surface.posterior.n_draws:,} draws, and new ones "
+                    "would miss the targets. Set n_samples on the original runner, and rake that again."
+                )
             predictors, _ = self._prepared()
             with stage("Fit", self.settings.verbose):
                 self.fit = self.fit or fit_model(self.inputs.survey, predictors, self.settings)

@@ -1,10 +1,7 @@
 """Raking a runner to official figures, and keeping it raked."""
 
-import copy
 from typing import Any, Self
 
-from mbgpy.errors import InputError
-from mbgpy.inference.posterior import Posterior
 from mbgpy.prediction.predictions import Predictions
 from mbgpy.prediction.raking import rake
 from mbgpy.runner.pipeline import Pipeline
@@ -41,15 +38,4 @@ class Rakeable(Pipeline):
         """
         unraked = Predictions(self._predicted(), self.aggregated_predictions)
         predictions, _ = rake(unraked, targets, se, level, self.settings.verbose)
-        raked = copy.copy(self)
-        raked.grid_cell_predictions, raked.aggregated_predictions = predictions.cells, predictions.levels
-        return raked
-
-    def _drawn(self, n_samples: int) -> Posterior:
-        surface = self.grid_cell_predictions and self.grid_cell_predictions.surface
-        if surface and surface.raking and n_samples != surface.posterior.n_draws:
-            raise InputError(
-                f"This runner was raked with {surface.posterior.n_draws:,} draws, and new draws would miss "
-                "the targets. Set n_samples on the original runner, and rake that again."
-            )
-        return super()._drawn(n_samples)
+        return self.with_predictions(predictions)

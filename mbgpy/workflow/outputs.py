@@ -25,6 +25,9 @@ def write_run(study: Study, runner: ModelRunner, folder: Path) -> dict[str, pd.D
         findings.report()
     runner.run_mbg_pipeline(asked.n_samples, asked.ui_width)
     answers = None if questions is None else runner.answer(questions)
+    fitted = runner
+    if answers is not None:  # if they are raked, so is every file
+        runner = runner.with_predictions(answers.predictions)
     for name in ("mean", "lower", "upper"):
         raster = getattr(runner.grid_cell_predictions, f"cell_pred_{name}")
         write_raster(raster.rename(name), folder / f"{name}.tif")
@@ -47,13 +50,13 @@ def write_run(study: Study, runner: ModelRunner, folder: Path) -> dict[str, pd.D
         from mbgpy.report.run import write_report
 
         write_report(
-            runner, folder / "report.html", polygons=study.polygons, answers=answers, title=config.title
+            fitted, folder / "report.html", polygons=study.polygons, answers=answers, title=config.title
         )
     shown = {"Parameters": parameters.reset_index(), "Validity on the fitted clusters": validity}
     levels = {level: each.summary for level, each in runner.aggregated_predictions.items()}
     if levels and len(levels[level := min(levels, key=lambda name: len(levels[name]))]) <= 20:
         is_raked = config.answers is not None and config.answers.rake is not None
-        shown[f"Estimates by {level}" + ", before raking" * is_raked] = levels[level]
+        shown[f"Estimates by {level}" + ", raked" * is_raked] = levels[level]
     return shown
 
 

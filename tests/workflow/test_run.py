@@ -245,3 +245,14 @@ def test_a_candidate_may_leave_out_a_covariate_of_classes(study, command):
         file.write(classes)
     assert command("check", config)[0] == 0
     assert command("run", config, "--out", "out", "--model", "flat")[0] == 0
+
+
+def test_a_raked_run_writes_raked_files_throughout(study, command):
+    config = study(add='answers.rake = {targets = "targets.csv", level = "region"}')
+    regions = gpd.read_file("a/districts.gpkg")["region"].unique()
+    pd.DataFrame({"region": regions, "target": 0.6}).to_csv("a/targets.csv", index=False)
+    assert command("run", config, "--out", "out")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("out/region.csv")["mean"], 0.6, atol=1e-4)
+    np.testing.assert_array_equal(bands(Path("out/mean.tif")), bands(Path("out/answers/raked_mean.tif")))
+    saved = mbgpy.load("out/model.nc").aggregated_predictions["region"].summary
+    np.testing.assert_allclose(saved["mean"], 0.6, atol=1e-4)
