@@ -38,6 +38,7 @@ def predict_points(predictions: Predictions, asked: PointQuestion, settings: Mod
         rng = random_stream(surface.seed, "points", rows[0])
         features = surface.features.at(cell[rows], period[rows])
         smooth = posterior.linear_predictor(Places(points[rows], period[rows], admin[rows]), features)
+        surface.add_submodel_error(smooth, cell[rows], period[rows])
         noisy = smooth
         if posterior.nugget_sd is not None:
             noisy = smooth + posterior.nugget_sd * rng.standard_normal(smooth.shape)

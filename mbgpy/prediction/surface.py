@@ -14,6 +14,7 @@ from mbgpy.parallel import map_threads, random_stream
 from mbgpy.prediction.noise import add_noise
 from mbgpy.prediction.raked import Raking
 from mbgpy.progress import track
+from mbgpy.stacking.jackknife import add_error
 
 _VALUES_IN_A_BLOCK = 500_000  # 2 MB of float32: near the cache, yet worth a block's Python overhead
 
@@ -61,6 +62,8 @@ class Surface:
     with_nugget: bool
     n_jobs: int = -1
     raking: Raking | None = None
+    submodel_error: np.ndarray | None = None
+    """With stacking, periods × cells × patterns."""
 
     @property
     def block_cells(self) -> int:
@@ -96,10 +99,16 @@ class Surface:
         cell = np.arange(block.cells.start, block.cells.stop)
         places = cell_places(self.inputs, self.posterior, cell, np.full(len(cell), block.period))
         eta = self.posterior.linear_predictor(places, self.features.at(cell, block.period), np.float32)
+        self.add_submodel_error(eta, cell, block.period)
         if self.with_nugget and self.posterior.nugget_sd is not None:
             rng = random_stream(self.seed, "cell nuggets", block.period, block.cells.start)
             add_noise(eta, self.posterior.nugget_sd, rng)
         return eta
+
+    def add_submodel_error(self, eta: np.ndarray, cell: np.ndarray, period: np.ndarray | int) -> None:
+        """With stacking, add draws of the submodels' error to these cells' linear predictors."""
+        if self.submodel_error is not None:
+            add_error(eta, self.submodel_error[period, cell], self.posterior.family.link, self.seed)
 
     def outcome(self, eta: np.ndarray, cell: np.ndarray, layer: int) -> np.ndarray:
         """The mean outcome of linear predictors in these cells; if raked, split cells' parts follow."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -93,6 +94,7 @@ class Pipeline:
                 settings.seed,
                 settings.nugget_in_predict,
                 settings.n_jobs,
+                submodel_error=self._submodel_error(),
             )
             self._predict(surface, asked.ui_width)
 
@@ -192,6 +194,12 @@ class Pipeline:
                 self.predictors = learn_predictors(self.inputs, self.inputs.survey, self.settings)
                 self.features = self.predictors.on_grid(self.settings.n_jobs)
         return self.predictors, self.features
+
+    def _submodel_error(self) -> np.ndarray | None:
+        if (stack := self._prepared()[0].stack) is None:
+            return None
+        weights = self._fitted().coefficients[1 : 1 + len(stack.names)].mean(axis=1)
+        return stack.error_patterns(weights, self.settings.n_jobs)
 
     def _drawn(self, n_samples: int) -> Posterior:
         if self.posterior is None or self.posterior.n_draws != n_samples:

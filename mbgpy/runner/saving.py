@@ -82,6 +82,7 @@ class Saving(Pipeline):
             advice=self.health.advice if self.health else (),
             submodels=self.submodel_summary if self.settings.use_stacking else None,
             estimates=estimates,
+            submodel_error=self._submodel_error() if cells is None else cells.surface.submodel_error,
         )
         if self._saved is not None and self.fit is None:
             model = replace(model, version=self._saved.version)
@@ -105,6 +106,7 @@ class Saving(Pipeline):
                 settings.nugget_in_predict,
                 settings.n_jobs,
                 raking=estimates.raking,
+                submodel_error=saved.submodel_error,
                 saved_block_cells=estimates.block_cells,
             )
             runner.grid_cell_predictions = GridCellPredictions(surface, estimates.ui_width, estimates.cells)
@@ -136,6 +138,11 @@ class Saving(Pipeline):
         """Screen the covariates and fit the stacking submodels, if the settings ask for either."""
         if self._saved is None:
             super().prepare_covariates()
+
+    def _submodel_error(self) -> np.ndarray | None:
+        if self._saved is None or self.fit is not None:
+            return super()._submodel_error()
+        return self._saved.submodel_error
 
     def _prepared(self) -> tuple[Predictors, Covariates]:
         """A loaded runner learns its features again only for a new fit, and they must be the saved ones."""

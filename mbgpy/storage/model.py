@@ -49,6 +49,7 @@ class SavedModel:
     advice: tuple[str, ...]
     submodels: pd.DataFrame | None
     estimates: Estimates | None
+    submodel_error: np.ndarray | None
     version: str = version("mbgpy")
     """The release that made the fit."""
 
@@ -72,6 +73,8 @@ def write_model(model: SavedModel, path: Destination, overwrite: bool) -> None:
     put_posterior(archive, model.posterior)
     if model.submodels is not None:
         put_table(archive, "submodels", model.submodels.reset_index())
+    if model.submodel_error is not None:
+        archive.put("submodel_error", "error_period cell error_pattern", model.submodel_error)
     if model.estimates is not None:
         _put_estimates(archive, model.estimates)
     write_archive(archive, path, overwrite)
@@ -100,6 +103,7 @@ def read_model(path: Path) -> SavedModel:
         posterior=get_posterior(archive, inputs.grid),
         advice=tuple(said["advice"]),
         submodels=submodels,
+        submodel_error=archive.arrays.get("submodel_error"),
         estimates=_get_estimates(archive) if "ui_width" in said else None,
         version=said["mbgpy_version"],
     )

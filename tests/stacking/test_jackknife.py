@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
+import mbgpy
 from mbgpy.model.links import LINKS
 from mbgpy.stacking.jackknife import add_error
 
@@ -47,6 +48,21 @@ def test_the_error_is_about_the_spread_between_surveys(simulate, stack, name):
         variances.append(np.sum(fit.error_patterns(np.ones(1), 1) ** 2, axis=2).mean())
     actual = np.var(maps - np.mean(maps, axis=1, keepdims=True), axis=0, ddof=1).mean()
     assert 0.7 < np.sqrt(np.mean(variances) / actual) < 1.4
+
+
+def test_the_error_widens_districts_intervals_and_not_their_means():
+    country = mbgpy.datasets.simulate_country(cells=600, clusters=150, seed=1)
+    options = {
+        "use_stacking": True,
+        "stacking_model_settings": {"gbm": {"n_estimators": 100, "max_depth": 3}},
+    }
+    runner = mbgpy.ModelRunner(**country.runner_arguments(), **options, seed=1, verbose=False)
+    runner.run_mbg_pipeline()
+    wide = runner.aggregated_predictions["district"].summary
+    runner._predict(replace(runner.grid_cell_predictions.surface, submodel_error=None), 0.95)
+    narrow = runner.aggregated_predictions["district"].summary
+    assert np.mean((wide.upper - wide.lower) / (narrow.upper - narrow.lower)) > 1.1
+    np.testing.assert_allclose(wide["mean"], narrow["mean"], atol=0.003)
 
 
 def test_the_error_follows_the_weights(simulate, stack):
