@@ -12,7 +12,7 @@ import xarray as xr
 from mbgpy.errors import FitError
 from mbgpy.inference.pilot import Pilot
 from mbgpy.inference.posterior import Posterior
-from mbgpy.inference.pymc_model import FIELD_NAMES, build_pymc_model, starting_point
+from mbgpy.inference.pymc_model import FIELD_NAMES, build_pymc_model, parameter_draws, starting_point
 from mbgpy.model.description import Model
 from mbgpy.parallel import count_workers, random_stream, single_threaded_blas
 from mbgpy.progress import console
@@ -70,12 +70,12 @@ def sample_nuts(model: Model, settings: ModelSettings) -> NutsFit:
     with single_threaded_blas():
         pilot = Pilot.of(model)
         model, built = pilot.model, build_pymc_model(pilot)
-        # Fields are summed from their waves afterwards, for all draws in one product.
-        kept = {each.name for each in built.deterministics} - {"linear_predictor", "nugget"}
-        kept -= {name for name in FIELD_NAMES if f"{name}_amplitudes" in kept}
+        built.check_bounds = False  # no parameter can leave its range until a user extends the model
         logger.info("Compiling the PyMC model")
         compiled = nutpie.compile_pymc_model(
-            built, initial_points=starting_point(pilot, built), var_names=kept
+            built,
+            initial_points=starting_point(pilot, built),
+            var_names=[each.name for each in built.free_RVs],
         )
         start = time.perf_counter()
         running = nutpie.sample(
@@ -97,13 +97,7 @@ def sample_nuts(model: Model, settings: ModelSettings) -> NutsFit:
             running.cancel()
             raise
         seconds = time.perf_counter() - start
-        chains = sampled["posterior"].to_dataset()[sorted(kept)]
-        for name, spectrum in zip(FIELD_NAMES, pilot.spectra, strict=False):
-            if name not in chains:
-                amplitudes = chains[f"{name}_amplitudes"]
-                field = (amplitudes.to_numpy() @ spectrum.waves.T).astype(np.float32)
-                chains[name] = (*amplitudes.dims[:-1], f"{name}_node"), field
-                chains = chains.drop_dims(f"{name}_wave")
+        chains = parameter_draws(built, sampled["posterior"].to_dataset())
     trace = xr.DataTree.from_dict({"posterior": chains, "sample_stats": sampled["sample_stats"].to_dataset()})
     diagnostics = diagnose(model, trace)
     require_convergence(diagnostics, settings.sampler)
@@ -153,4 +147,10 @@ def require_convergence(diagnostics: dict[str, float], sampler: Sampler) -> None
             f"NUTS did not converge: {'; '.join(faults)}. Try sampler="
             f"{sampler.model_dump(exclude_defaults=True) | changes}, tighten the priors, or switch off "
             "a term that the data cannot inform."
+        )
+    if diagnostics["divergences"] > _HANDFUL:
+        logger.warning(
+            "%d of NUTS's draws diverged, so it may miss a tail of the posterior, most often that of long "
+            "ranges. Its intervals for the range and the field's sd may be too narrow.",
+            diagnostics["divergences"],
         )

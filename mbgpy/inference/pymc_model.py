@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable as Tensor
 
 from mbgpy.inference.pilot import Pilot
@@ -21,12 +24,13 @@ from mbgpy.model.mesh import weights_matrix
 from mbgpy.model.spde import kappa_of
 
 FIELD_NAMES = ("field", "long_field")
+_IN_NUMPY = pytensor.compile.Mode("py", "fast_run").excluding("fusion", "inplace")
 
 
 def build_pymc_model(pilot: Pilot, admin_ids: np.ndarray | None = None) -> pm.Model:
     """The pilot's model, in coordinates that suit its data."""
     model, survey = pilot.model, pilot.model.survey
-    with pm.Model(coords={"row": np.arange(len(survey))}, check_bounds=False) as built:
+    with pm.Model(coords={"row": np.arange(len(survey))}) as built:
         if model.admin:
             built.add_coord("admin", np.arange(model.admin.size) if admin_ids is None else admin_ids)
         values = {
@@ -55,6 +59,31 @@ def starting_point(pilot: Pilot, built: pm.Model) -> dict[str, np.ndarray]:
     return {f"{each.name}_score": score for each, score in hyperparameters} | {
         each.name: np.zeros(each.type.shape) for each in built.free_RVs if each.name.endswith("_raw")
     }
+
+
+def parameter_draws(built: pm.Model, free: xr.Dataset) -> xr.Dataset:
+    """The model's own parameters and terms, from draws of its free variables.
+
+    NumPy takes a chain's draws at once in less time than nutpie needs just to compile the same job.
+    """
+    wanted = [each for each in built.deterministics if each.name not in ("linear_predictor", "nugget")]
+    batches = {each: pt.tensor(shape=(None, *each.type.shape)) for each in built.free_RVs}
+    evaluate = pytensor.function(
+        list(batches.values()), vectorize_graph(wanted, batches), mode=_IN_NUMPY, on_unused_input="ignore"
+    )
+    chains = [
+        evaluate(*chain) for chain in zip(*(free[each.name].to_numpy() for each in batches), strict=True)
+    ]
+    draws = free[["chain", "draw"]]
+    for each, *values in zip(wanted, *chains, strict=True):
+        dims = built.named_vars_to_dims.get(each.name, (f"{each.name}_dim",) * each.ndim)
+        draws[each.name] = (
+            ("chain", "draw", *dims),
+            np.array(values, "float32" if each.name in FIELD_NAMES else float),
+        )
+    return draws.assign_coords(
+        {name: list(labels) for name, labels in built.coords.items() if name in draws.dims}
+    )
 
 
 def _standard_normal(name: str, slope: Any, curvature: Any, dims: str | None = None) -> Tensor:
@@ -100,7 +129,7 @@ def _field(name: str, spectrum: Spectrum, renewals: Tensor, values: dict[str, An
     """A field at each row, from the new part of each year's amplitudes."""
     field, built = spectrum.field, pm.modelcontext(None)
     n_nodes, by_year = len(field.mesh), ("year",) if field.correlation else ()
-    built.add_coords({f"{name}_{part}": np.arange(n_nodes) for part in ("node", "wave")})
+    built.add_coord(f"{name}_node", np.arange(n_nodes))
     amplitudes = renewals
     if by_year:
         built.add_coord("year", field.years)
@@ -114,7 +143,6 @@ def _field(name: str, spectrum: Spectrum, renewals: Tensor, values: dict[str, An
         pm.Deterministic(name, solved if by_year else solved[0], dims=(*by_year, f"{name}_node"))
         return _interpolate(solved, nodes + n_nodes * model.survey.period[:, None], weights)
 
-    amplitudes = pm.Deterministic(f"{name}_amplitudes", amplitudes, dims=(*by_year, f"{name}_wave"))
     pm.Deterministic(name, amplitudes @ held(spectrum.waves.T), dims=(*by_year, f"{name}_node"))
     # Summing the waves is most of each step's cost, so it is done at the rows or their nodes, if fewer.
     used, index = np.unique(nodes, return_inverse=True)

@@ -126,9 +126,12 @@ def test_chains_that_disagree_on_the_field_are_noticed(runner):
     assert mcmc.diagnose(runner.model, trace)["r_hat"] > 1.1 > runner.posterior.diagnostics["r_hat"]
 
 
-def test_a_handful_of_divergences_is_borne_but_no_more():
+def test_a_handful_of_divergences_is_borne_but_no_more(caplog):
     sound = {"r_hat": 1.0, "ess_bulk": 900, "divergences": 5}
     mcmc.require_convergence(sound, Sampler())
+    assert not caplog.text
+    mcmc.require_convergence(sound | {"divergences": 17}, Sampler())
+    assert "17 of NUTS's draws diverged" in caplog.text
     with pytest.raises(mbgpy.FitError, match=r"200 of 4,000 draws diverged.*'target_accept': 0.98"):
         mcmc.require_convergence(sound | {"divergences": 200}, Sampler())
     with pytest.raises(mbgpy.FitError):

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from pytensor.graph.replace import graph_replace
 from scipy import linalg, stats
 
@@ -13,7 +14,7 @@ from mbgpy.datasets import simulate_country
 from mbgpy.inference import pilot, symbolic
 from mbgpy.inference.approximation import NotSettled
 from mbgpy.inference.posterior import Posterior
-from mbgpy.inference.pymc_model import build_pymc_model
+from mbgpy.inference.pymc_model import build_pymc_model, parameter_draws
 from mbgpy.inference.symbolic_solve import solve_operator
 from mbgpy.model.families import FAMILIES, get_family
 from mbgpy.model.priors import Correlation, Normal, Range, StandardDeviation
@@ -103,6 +104,30 @@ def test_prior_and_likelihood_are_the_models_own(options):
     assert intercept == pytest.approx(model.fixed.coefficients(fixed)[0, 0])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_fields": 2, "use_admin_effect": True},
+        {"years": [2018, 2019, 2022]},
+        {"anisotropy": True},
+        {"use_stacking": True, "stacking_model_settings": {"gbm": None, "enet": None}, "use_gp": False},
+    ],
+    ids=str,
+)
+def test_draws_taken_all_at_once_are_those_taken_singly(options):
+    built, rng = runner_for(**options).to_pymc(), np.random.default_rng(3)
+    free = xr.Dataset(coords={"chain": range(2), "draw": range(3)})
+    for each in built.free_RVs:
+        dims = ("chain", "draw", *[f"{each.name}_dim"] * each.ndim)
+        free[each.name] = dims, rng.uniform(size=(2, 3, *each.type.shape))
+    draws = parameter_draws(built, free)
+    assert {"intercept", "coefficients", "standardised_effects"} < set(draws)
+    outputs = [built[name] for name in draws]
+    singly = pytensor.function(built.free_RVs, outputs, mode=PLAIN, on_unused_input="ignore")
+    for name, value in zip(draws, singly(*(each.values[1, 2] for each in free.values())), strict=True):
+        np.testing.assert_allclose(draws[name][1, 2], value, rtol=1e-5, atol=1e-6)
+
+
 def test_stacking_weights_have_the_normal_prior_cut_to_the_simplex():
     learners = {"gbm": None, "enet": None, "treebag": None}
     runner = runner_for(
@@ -179,6 +204,7 @@ def test_the_anisotropic_solve_has_the_right_gradient():
 def test_users_find_names_and_coordinates_and_can_simulate():
     runner = runner_for(use_admin_effect=True, years=[2020, 2021])
     built = runner.to_pymc()
+    assert built.check_bounds  # or what users add could leave its range unnoticed
     assert built.coords["year"] == (2020, 2021)
     assert built.coords["admin"] == tuple(runner.inputs.admin.ids)
     assert built.named_vars_to_dims["field"] == ("year", "field_node")
