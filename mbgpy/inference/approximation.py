@@ -21,6 +21,7 @@ TOLERANCE = 0.01
 _MOST_STEPS = 200
 _SMALLEST_SHARE = 1e-3
 _DIFFERENCE = 1e-6
+_NUGGET_SPACING = 0.5
 
 
 class NotSettled(ArithmeticError):
@@ -81,16 +82,30 @@ def fit_parabolas(model: Model, values: Values, cavity: Cavity) -> Parabolas:
     return Parabolas(cavity.mean, height, slope, curvature)
 
 
-def intercept_per_nugget(model: Model, values: Values, cavity: Cavity) -> float:
-    """How far the standardised intercept moves for each unit of the nugget's variance."""
-    nugget, _ = _noise(model, values)
-    # The expected outcome must stay as it is, and noise raises it by half the inverse link's curvature.
-    nodes, weights = np.array([-1, 0, 1]) * np.sqrt(3), np.array([1, 4, 1]) / 6
-    eta = cavity.mean + nodes[:, None] * np.sqrt(cavity.variance + nugget)
-    down, middle, up = (
-        weights @ model.family.link.inverse(eta + step) @ model.survey.size for step in (-0.1, 0, 0.1)
-    )
-    return float(-(up - 2 * middle + down) / (0.1 * (up - down)) / model.fixed.spread[0, 0])
+def level_for_nuggets(model: Model, values: Values, cavity: Cavity, sds: np.ndarray) -> np.ndarray:
+    """How far the linear predictor must move if the nugget has these sds instead of the one in `values`.
+
+    Through a curved link, wider noise raises the mean, and the data then pull the level down.
+    """
+    (nugget, dispersion), survey = _noise(model, values), model.survey
+    spread = np.linspace(sds.min(), sds.max(), 2 + int(np.ptp(sds) / _NUGGET_SPACING))
+    knots = np.append(nugget, spread**2)
+    total, shift = cavity.variance + knots[:, None], np.zeros(len(knots))
+    for _ in range(_MOST_STEPS):
+        eta = cavity.mean + shift[:, None]
+        noise, variance = integrate_noise(
+            model.family, survey.indicator, survey.size, eta, total, dispersion
+        ).moments()
+        pull, curvature = (
+            np.sum(noise / total, axis=1),
+            np.sum(np.maximum(total - variance, 0) / total**2, axis=1),
+        )
+        prior = model.fixed.spread[0, 0] ** -2
+        shift += (step := np.clip((pull - pull[0] - prior * shift) / (curvature + prior), -1, 1))
+        if np.abs(step).max() < 0.1:
+            break
+    order = knots.argsort()
+    return np.interp(sds**2, knots[order], shift[order])
 
 
 def laplace_mode(geometry: Geometry, values: Values, tolerance: float = 10 * TOLERANCE) -> Gaussian:

@@ -11,8 +11,8 @@ from mbgpy.inference.approximation import (
     Approximation,
     Cavity,
     NotSettled,
-    intercept_per_nugget,
     laplace_mode,
+    level_for_nuggets,
 )
 from mbgpy.inference.gaussian import Gaussian, Geometry
 from mbgpy.inference.integration import Point, ScorePosterior
@@ -66,6 +66,9 @@ class LaplaceFit:
         model, points, rng = self.model, self.scores.points, random_stream(self.seed, "posterior draws")
         with single_threaded_blas(), np.errstate(all="ignore"):
             scores, nearest = self.scores.sample(count, rng)
+            values = {
+                each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
+            }
             means = np.array([point.fixed_mean for point in points])[nearest]
             roots = np.array([point.fixed_root for point in points])[nearest]
             fixed = means + np.matvec(roots, rng.standard_normal(means.shape))
@@ -76,18 +79,13 @@ class LaplaceFit:
                 fixed[:, here], latent[:, here], moved[here] = self._draw_at(
                     points[number], fixed[:, here], rng
                 )
+                if model.nugget and model.family.link_name != "identity":
+                    # Each draw has its own nugget but was made at its point's, so its level must follow.
+                    at_point, sds = model.values(points[number].scores), values[model.nugget.name][here]
+                    level = level_for_nuggets(model, at_point, points[number].cavity, sds)
+                    fixed[0, here] += level / model.fixed.spread[0, 0]
             if moved.mean() < _FEWEST_MOVED:
                 raise FitError(f"The posterior is too far from normal for the fast engine. {_REMEDY}")
-            values = {
-                each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
-            }
-            if model.nugget:
-                # Each draw has its own nugget but was made at its point's, and the intercept must suit it.
-                at_points = np.array([model.values(point.scores)[model.nugget.name] for point in points])
-                rates = np.array(
-                    [intercept_per_nugget(model, model.values(p.scores), p.cavity) for p in points]
-                )
-                fixed[0] += rates[nearest] * (values[model.nugget.name] ** 2 - at_points[nearest] ** 2)
             diagnostics = {
                 "hyperparameter_points": len(points),
                 "probability_last_moved": self.scores.last_change,

@@ -56,6 +56,21 @@ def test_the_nugget_and_the_mean_match_brute_force(positives, tolerance):
     np.testing.assert_allclose(np.quantile(drawn @ weights / weights.sum(), TAILS), expected, rtol=tolerance)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_draw_is_wild_with_a_single_positive(seed):
+    table = planar.survey(rows=300).assign(indicator=1 * (np.arange(300) < 1))
+    runner = planar.runner(table, seed=seed)
+    runner.run_mbg_pipeline()
+    noise, weights = np.polynomial.hermite_e.hermegauss(40)
+    posterior, model = runner.posterior, runner.model
+    eta = posterior.linear_predictor(model.places, model.fixed.features.values)[..., None]
+    missed = (1 - special.expit(eta + posterior.nugget_sd[:, None] * noise)) ** table.samplesize.to_numpy()[
+        :, None, None
+    ]
+    # Given one cluster with a positive, the expected number of such clusters is close to exponential.
+    assert np.sum(1 - missed @ weights / weights.sum(), axis=0).max() < 16
+
+
 def test_stacking_weights_match_rejection_sampling():
     rng, count = np.random.default_rng(0), 4000
     effects = FixedEffects.of(Features(tuple("abc"), rng.normal(size=(9, 3)), np.ones(3), 3), 0, 5, 1)
