@@ -10,7 +10,7 @@ from mbgpy.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mbgpy.selection.display import Described
+    from mbgpy.display import Described
 
 
 def select(
@@ -134,7 +134,7 @@ def _show(title: str, result: "Described") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from mbgpy.selection.display import format_number
+    from mbgpy.display import format_number
 
     def cell(value: object) -> Text:
         return Text(format_number(value) if isinstance(value, float) else str(value))

@@ -6,10 +6,10 @@ import pandas as pd
 
 from mbgpy.comparison.candidates import Candidate, name_reference
 from mbgpy.comparison.tables import choose_best
+from mbgpy.display import Described
 from mbgpy.errors import InputError
 from mbgpy.folds import Fold
 from mbgpy.runner import ModelRunner
-from mbgpy.selection.display import Described
 from mbgpy.validation.calibration import Calibration
 
 _SHOWN = ["rmse_oos", "lpd_oos", "lpd_diff", "lpd_diff_se", "coverage", "crps", "bias"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mbgpy.selection.display import Described
+from mbgpy.display import Described
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from mbgpy.display import Described
 from mbgpy.errors import InputError
-from mbgpy.selection.display import Described
 from mbgpy.selection.formula import Formula, Terms, by_degree, is_margin, label
 from mbgpy.selection.glm import GLMFit
 from mbgpy.selection.repeats import fix_seed, run_repeats

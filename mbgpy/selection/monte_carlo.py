@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mbgpy.display import Described
 from mbgpy.errors import FitError, InputError
-from mbgpy.selection.display import Described
 from mbgpy.selection.glm import GLMFit
 from mbgpy.selection.repeats import fix_seed, run_repeats
 from mbgpy.selection.search import Search, run_search

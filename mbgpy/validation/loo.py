@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from mbgpy.display import Described
 from mbgpy.errors import InputError
 from mbgpy.folds import Fold
 from mbgpy.inputs.data import Inputs, Survey
 from mbgpy.parallel import random_stream
-from mbgpy.selection.display import Described
 from mbgpy.settings import ModelSettings
 from mbgpy.validation.calibration import Calibration, label_scores
 from mbgpy.validation.densities import log_density
