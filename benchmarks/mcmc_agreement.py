@@ -80,13 +80,12 @@ def rongelap():
 
 
 def meuse():
-    """Log zinc, Gaussian."""
+    """Log zinc, Gaussian. With no covariate the range is as long as the area, which is hard for NUTS."""
     folder = Path(os.environ["MBGPY_DATA_DIR"]) / "meuse"
     samples = pd.read_csv(folder / "meuse.csv")
     return {
         "input_data": samples.assign(indicator=np.log(samples["zinc"])),
         "id_raster": folder / "dist.tif",
-        "covariate_rasters": {"dist": folder / "dist.tif"},
         "family": "gaussian",
     }
 

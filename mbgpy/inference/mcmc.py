@@ -151,6 +151,7 @@ def require_convergence(diagnostics: dict[str, float], sampler: Sampler) -> None
     if diagnostics["divergences"] > _HANDFUL:
         logger.warning(
             "%d of NUTS's draws diverged, so it may miss a tail of the posterior, most often that of long "
-            "ranges. Its intervals for the range and the field's sd may be too narrow.",
+            "ranges. Try a target_accept above %g in the sampler option.",
             diagnostics["divergences"],
+            sampler.target_accept,
         )

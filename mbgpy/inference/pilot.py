@@ -21,6 +21,7 @@ from mbgpy.model.mesh import weights_matrix
 from mbgpy.model.priors import Values
 
 _LEAST_INFORMATION = 0.3  # as a multiple of the prior's precision
+_LEAST_CUT = 5  # the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,15 @@ class Directions:
     """Directions × the standard normals."""
     information: np.ndarray
     """Each parabola's curvature."""
+
+    def tiers(self) -> list[np.ndarray]:
+        """The directions in up to three groups, from the least informed, so that each can offset the last.
+
+        Otherwise chains diverge at long ranges. Each group adds seconds of compiling, so mild cases get one.
+        """
+        cuts = self.information.max() / np.array([100, 10])
+        tier = np.digitize(self.information, cuts[cuts > _LEAST_CUT])
+        return [np.flatnonzero(tier == each) for each in np.unique(tier)]
 
 
 @dataclass(frozen=True, eq=False)

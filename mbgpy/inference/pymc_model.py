@@ -108,14 +108,16 @@ def _terms(pilot: Pilot, values: dict[str, Tensor], gain: Tensor) -> Tensor:
     if len(slopes):
         # Along the directions that the data inform, the noise is swapped for normals that follow the data.
         axes, ratio = held(directions.axes), sds / np.concatenate(pilot.term_sds(pilot.values))
-        growth = held(directions.axes**2) @ ratio
         noise -= (axes @ noise) @ axes
-        # At other ranges than the pilot's, the remaining noise reaches the rows too.
-        slope = held(slopes) - held(directions.information) * (axes @ (ratio * noise))
-        informed = _standard_normal(
-            "informed_raw", gain * growth * slope, gain * growth**2 * held(directions.information)
-        )
-        noise += informed @ axes
+        for number, tier in enumerate(directions.tiers()):
+            axes, information = held(directions.axes[tier]), held(directions.information[tier])
+            growth = held(directions.axes[tier] ** 2) @ ratio
+            # At other ranges than the pilot's, the noise so far reaches these directions too.
+            slope = held(slopes[tier]) - information * (axes @ (ratio * noise))
+            informed = _standard_normal(
+                f"informed_{number}_raw", gain * growth * slope, gain * growth**2 * information
+            )
+            noise += informed @ axes
     scaled, ends = sds * noise, np.cumsum(sizes)
     parts = [scaled[end - size : end] for size, end in zip(sizes, ends, strict=True)]
     for name, spectrum, part in zip(FIELD_NAMES, pilot.spectra, parts, strict=False):

@@ -57,6 +57,7 @@ def dense_covariance(term, values):
     "options",
     [
         {"clusters": 15},
+        {"clusters": 300, "use_nugget": False, "use_covariates": False},  # several tiers of directions
         {"n_fields": 2, "use_admin_effect": True, "family": "beta_binomial", "link": "probit"},
         {"years": [2018, 2019, 2022], "family": "poisson"},
         {"anisotropy": True, "years": [2020, 2021], "link": "cloglog"},
@@ -68,6 +69,7 @@ def dense_covariance(term, values):
 def test_prior_and_likelihood_are_the_models_own(options):
     runner, rng = runner_for(**options), np.random.default_rng(0)
     built, model = runner.to_pymc(), runner.model
+    assert "informed_1_raw" in built.named_vars or options.get("clusters") != 300
     scores = rng.normal(size=len(model.hyperparameters))
     values = model.values(scores)
     named = {f"{each.name}_score": score for each, score in zip(model.hyperparameters, scores, strict=True)}
