@@ -65,11 +65,29 @@ class Pipeline:
         self.aggregated_predictions = {}
 
     def prepare_covariates(self) -> None:
-        """Screen the covariates and fit the stacking submodels, if the settings ask for either."""
+        """Screen the covariates and fit the stacking submodels, if the settings ask for either.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.prepare_covariates()
+        >>> list(runner.model_covariates)
+        ['access', 'evi', 'temperature']
+        """
         self._prepared()
 
     def fit_mbg_model(self) -> None:
-        """Fit the spatial model and check its health; `FitError` if the fit does not converge."""
+        """Fit the spatial model and check its health; `FitError` if the fit does not converge.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.fit_mbg_model()
+        >>> runner.health
+        Health check...
+        """
         self._drawn(PredictionSettings().n_samples)
 
     def generate_predictions(self, n_samples: int = 1000, ui_width: float = 0.95) -> None:
@@ -81,6 +99,14 @@ class Pipeline:
             Joint posterior draws.
         ui_width
             Probability inside each uncertainty interval.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.generate_predictions(n_samples=200, ui_width=0.8)
+        >>> runner.grid_cell_predictions.cell_draws.shape[1]
+        200
         """
         asked = PredictionSettings.parse({"n_samples": n_samples, "ui_width": ui_width})
         settings, posterior = self.settings, self._drawn(asked.n_samples)
@@ -141,11 +167,28 @@ class Pipeline:
             Joint posterior draws.
         ui_width
             Probability inside each uncertainty interval.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.run_mbg_pipeline(n_samples=200)
+        >>> list(runner.aggregated_predictions)
+        ['district', 'region']
         """
         self.generate_predictions(n_samples, ui_width)
 
     def parameter_summary(self, ui_width: float = 0.95) -> pd.DataFrame:
-        """The posterior `mean`, `sd`, `lower` and `upper` of each parameter, in its own units."""
+        """The posterior `mean`, `sd`, `lower` and `upper` of each parameter, in its own units.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> runner = mbgpy.ModelRunner(**mbgpy.datasets.load_example().runner_arguments(), verbose=False)
+        >>> runner.fit_mbg_model()
+        >>> list(runner.parameter_summary().index[-3:])
+        ['range_km', 'spatial_sd', 'nugget_sd']
+        """
         return self._fitted().summary(PredictionSettings.parse({"ui_width": ui_width}).ui_width)
 
     @property
