@@ -16,9 +16,9 @@ from .grid.summaries import summarize_draws as summarize_draws
 from .io.collapse import collapse_to_clusters as collapse_to_clusters
 from .io.output import write_raster as write_raster
 from .io.output import write_table as write_table
+from .prediction.questions import Questions as Questions
 from .report.comparison import write_comparison_report as write_comparison_report
 from .report.run import write_report as write_report
-from .prediction.questions import Questions as Questions
 from .runner import ModelRunner as ModelRunner
 from .runner.loading import load as load
 from .selection.covariates import select_covariates as select_covariates

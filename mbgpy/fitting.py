@@ -138,4 +138,4 @@ def fit_model(survey: Survey, predictors: Predictors, settings: ModelSettings) -
         from mbgpy.inference.mcmc import sample_nuts
 
         return sample_nuts(model, settings)
-    return LaplaceFit.of(model, settings.seed)
+    return LaplaceFit.of(model, settings.seed, settings.n_jobs)

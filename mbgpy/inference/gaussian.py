@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from mbgpy.inference.simplex import cut_to_simplex
 from mbgpy.linalg.cholesky import SymmetricPattern, inverse_cholesky
 from mbgpy.model.description import Model
 from mbgpy.model.mesh import lattice_axes, weights_matrix
@@ -50,7 +51,7 @@ class Prior:
 class Geometry:
     """What every evaluation of one model shares: its basis, and the pattern of the posterior precision."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, n_jobs: int = 1) -> None:
         self.model, self.design, self.offset = model, model.fixed.design, model.fixed.offset
         places, n_rows = model.places, len(model.survey)
         index, weights = [np.zeros((n_rows, 0), int)], [np.zeros((n_rows, 0))]
@@ -78,6 +79,7 @@ class Geometry:
             np.append(self.rows, elements[:, first]),
             np.append(self.columns, elements[:, second]),
             np.vstack([axes, period]) if period.any() else axes,
+            n_jobs,
         )
         self.prior_slots, pair_slots = np.split(self.pattern.slots, [len(self.rows)])
         pair_slots, products = pair_slots.reshape(n_rows, -1), shares[:, first] * shares[:, second]
@@ -112,19 +114,23 @@ class Gaussian:
         """How far the terms give way to a unit of each fixed effect."""
         self._leftover = design - geometry.basis @ self._absorbed
         moments = self._leftover.T @ forces
-        self.fixed_root = inverse_cholesky(moments[:, 1:] + np.eye(design.shape[1])).T
-        """A square root of the fixed effects' covariance."""
-        self.fixed_mean = self.fixed_root @ (moments[:, 0] @ self.fixed_root)
+        self.uncut_root = inverse_cholesky(moments[:, 1:] + np.eye(design.shape[1])).T
+        """A square root of the fixed effects' covariance, were stacking weights free to be negative."""
+        self.uncut_mean = self.uncut_root @ (moments[:, 0] @ self.uncut_root)
+        self.fixed_mean, self.fixed_root, self._log_kept = cut_to_simplex(
+            geometry.model.fixed, self.uncut_mean, self.uncut_root
+        )
         self.latent_mean = solved[:, 0] - self._absorbed @ self.fixed_mean
         self.eta_mean = geometry.offset + design @ self.fixed_mean + geometry.basis @ self.latent_mean
 
     @cached_property
     def log_evidence(self) -> float:
         """The log of the parabolas' integral over the prior."""
-        log_determinant = self.factor.log_determinant() - 2 * np.log(self.fixed_root.diagonal()).sum()
+        log_determinant = self.factor.log_determinant() - 2 * np.log(self.uncut_root.diagonal()).sum()
+        eta = self.eta_mean + self._leftover @ (self.uncut_mean - self.fixed_mean)
         # At the mean, the prior's pull balances the parabolas', which gives its quadratic form cheaply.
-        penalty = self.parabolas.slope_at(self.eta_mean) @ (self.eta_mean - self.geometry.offset)
-        fit = self.parabolas.at(self.eta_mean).sum()
+        penalty = self.parabolas.slope_at(eta) @ (eta - self.geometry.offset)
+        fit = self.parabolas.at(eta).sum() + self._log_kept
         return float(fit + 0.5 * (self.prior.log_determinant - log_determinant - penalty))
 
     @cached_property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 from scipy.spatial import KDTree
 
 from mbgpy.errors import FitError
@@ -63,7 +64,7 @@ def check_health(model: Model, posterior: Posterior) -> Health:
             )
         surveyed = np.zeros(len(field.mesh), bool)
         surveyed[field.mesh.interpolate(model.area.locations)[0]] = True
-        if len(model.fields) == 1 and _has_long_waves(field, few, surveyed):
+        if len(model.fields) == 1 and _has_long_waves(field, few):
             advice.append("The field also varies over far longer distances than its range. Try n_fields=2.")
         if not field.stretch and _is_directional(few.fields[0], surveyed):
             advice.append("The field changes faster in one direction than across it. Try anisotropy=True.")
@@ -114,7 +115,7 @@ def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
     return [f"Neighbouring clusters' residuals are alike (correlation {correlation:.2f}). Try {remedy}."]
 
 
-def _has_long_waves(field: Field, few: Posterior, surveyed: np.ndarray) -> bool:
+def _has_long_waves(field: Field, few: Posterior) -> bool:
     """Whether the white noise behind the field has block sums that are too large."""
     ranges, spde = few.hyperparameters[field.range.name], field.spde
     if np.log(ranges).std() > 0.25:
@@ -123,14 +124,14 @@ def _has_long_waves(field: Field, few: Posterior, surveyed: np.ndarray) -> bool:
     kappa, values = kappa_of(ranges), few.fields[0].values[0].astype(float)
     noise = kappa**2 * spde.mass[:, None] * values + spde.stiffness(stretch) @ values
     noise /= np.sqrt(4 * np.pi) * kappa * few.hyperparameters[field.sd.name]
-    noise -= (
-        spde.mass[:, None] * noise[surveyed].sum(axis=0) / spde.mass[surveyed].sum()
-    )  # the intercept's part
+    inner = spde.mass < 1.5 * np.median(spde.mass)
+    noise, mass, nodes = noise[inner], spde.mass[inner], field.mesh.nodes[inner]
+    noise -= mass[:, None] * noise.sum(axis=0) / mass.sum()  # the intercept's part
     for side in np.median(ranges) * np.array([1, 2, 4]):
-        blocks, block = np.unique(np.floor(field.mesh.nodes[surveyed] / side) @ [1, 1j], return_inverse=True)
-        sums = np.array([np.bincount(block, draw) for draw in noise[surveyed].T])
-        excess = np.mean(sums**2 / np.bincount(block, spde.mass[surveyed])) - 1
-        if len(blocks) >= 10 and excess > max(0.3, _SURPRISE * np.sqrt(2 / len(blocks))):
+        blocks, block = np.unique(np.floor((nodes - nodes.min(axis=0)) / side) @ [1, 1j], return_inverse=True)
+        sums = np.array([np.bincount(block, draw) for draw in noise.T])
+        squares = np.sum(np.mean(sums**2, axis=0) / np.bincount(block, mass))
+        if squares > 1.3 * len(blocks) and special.chdtrc(len(blocks), squares) < 1e-3:
             return True
     return False
 

@@ -36,8 +36,8 @@ class Point:
     slope: np.ndarray
     parabolas: Parabolas
     cavity: Cavity
-    fixed_mean: np.ndarray
-    fixed_root: np.ndarray
+    uncut_mean: np.ndarray
+    uncut_root: np.ndarray
     gaussian: Gaussian | None
     """Kept for a small model. A large one's factor is made again when it is drawn from."""
 
@@ -52,8 +52,8 @@ class Point:
             found.slope,
             normal.parabolas,
             found.cavity,
-            normal.fixed_mean,
-            normal.fixed_root,
+            normal.uncut_mean,
+            normal.uncut_root,
             kept,
         )
 
@@ -91,7 +91,9 @@ class ScorePosterior:
             self.last_change = float(np.abs(shares - before).sum() / 2)
             if (self.last_change < settled and round_ >= fewest) or round_ == most:
                 break
-            self._fill_gaps(geometry, candidates[resample(_TEMPER * log_density - log_proposal, 40 * count, rng)])
+            self._fill_gaps(
+                geometry, candidates[resample(_TEMPER * log_density - log_proposal, 40 * count, rng)]
+            )
         return self
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -51,11 +51,11 @@ class LaplaceFit:
         return self.geometry.model
 
     @classmethod
-    def of(cls, model: Model, seed: int) -> Self:
+    def of(cls, model: Model, seed: int, n_jobs: int = 1) -> Self:
         """Fit a model; `FitError` if that does not converge."""
         try:
             with single_threaded_blas(), np.errstate(all="ignore"):
-                mode, curvature = find_mode(model)
+                mode, curvature = find_mode(model, n_jobs)
                 scores = ScorePosterior.explore(mode, curvature, random_stream(seed, "hyperparameter points"))
         except (NotSettled, np.linalg.LinAlgError) as error:
             raise FitError(f"The fit failed: {error}. {_REMEDY}") from error
@@ -69,8 +69,8 @@ class LaplaceFit:
             values = {
                 each.name: each.value(row) for each, row in zip(model.hyperparameters, scores.T, strict=True)
             }
-            means = np.array([point.fixed_mean for point in points])[nearest]
-            roots = np.array([point.fixed_root for point in points])[nearest]
+            means = np.array([point.uncut_mean for point in points])[nearest]
+            roots = np.array([point.uncut_root for point in points])[nearest]
             fixed = means + np.matvec(roots, rng.standard_normal(means.shape))
             fixed = keep_weights_positive(model.fixed, fixed, means, roots, rng).T
             latent, moved = np.empty((self.geometry.size, count), np.float32), np.ones(count, bool)
@@ -97,19 +97,17 @@ class LaplaceFit:
         """Complete these draws of the fixed effects with the terms, and say which the correction moved."""
         values, count = self.model.values(point.scores), fixed.shape[1]
         gaussian = point.gaussian or Gaussian(self.geometry, self.geometry.prior(values), point.parabolas)
-        white_fixed = np.linalg.solve(point.fixed_root, fixed - point.fixed_mean[:, None])
-        white, moved = (
-            np.vstack([rng.standard_normal((self.geometry.size, count)), white_fixed]),
-            np.ones(count, bool),
-        )
+        white_fixed = np.linalg.solve(gaussian.fixed_root, fixed - gaussian.fixed_mean[:, None])
+        white = np.vstack([rng.standard_normal((self.geometry.size, count)), white_fixed])
+        moved = np.ones(count, bool)
         if self.paths:
             white, moved = correct_draws(gaussian, values, white, self.paths, rng)
         return *gaussian.colour(white), moved
 
 
-def find_mode(model: Model) -> tuple[Approximation, np.ndarray]:
+def find_mode(model: Model, n_jobs: int = 1) -> tuple[Approximation, np.ndarray]:
     """The hyperparameters' mode and rough curvature, on meshes refined until they resolve the fields."""
-    geometry = Geometry(model)
+    geometry = Geometry(model, n_jobs)
     scores = np.array([np.clip(each.score(each.start), -3, 3) for each in model.hyperparameters])
     start = Approximation.at(geometry, scores, Cavity.of(laplace_mode(geometry, model.values(scores))))
     if not scores.size:
@@ -120,7 +118,9 @@ def find_mode(model: Model) -> tuple[Approximation, np.ndarray]:
         if finer is None:
             break
         logger.info("Refining the mesh to %s nodes", " + ".join(f"{len(f.mesh):,}" for f in finer.fields))
-        mode, curvature = climb(Approximation.at(Geometry(finer), mode.scores, mode.cavity), curvature)
+        mode, curvature = climb(
+            Approximation.at(Geometry(finer, n_jobs), mode.scores, mode.cavity), curvature
+        )
     return mode, curvature
 
 

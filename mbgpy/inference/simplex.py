@@ -1,4 +1,4 @@
-"""Draw stacking weights from a normal posterior cut down to where none is negative."""
+"""A normal posterior cut down to where no stacking weight is negative: its moments, and draws from it."""
 
 from itertools import combinations
 
@@ -8,6 +8,43 @@ from scipy import special
 from mbgpy.model.fixed import FixedEffects
 
 _SWEEPS = 25
+
+
+def cut_to_simplex(
+    effects: FixedEffects, mean: np.ndarray, root: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The mean, covariance root and log-probability of what is left, by expectation propagation."""
+    n_weights = effects.features.n_stacked
+    if n_weights < 2:
+        return mean, root, 0.0
+    # In coordinates where the uncut normal is standard, weight k is starts[k] + directions[k] @ position.
+    starts, directions = effects.weights(mean[:, None])[:, 0], effects.spread[1 : 1 + n_weights] @ root
+    position, covariance = np.zeros(len(mean)), np.eye(len(mean))
+    pulls, curvatures, heights = np.zeros((3, n_weights))
+    for _ in range(4 * _SWEEPS):
+        moved = 0.0
+        for k, direction in enumerate(directions):
+            along = covariance @ direction
+            now, variance = direction @ position, direction @ along
+            doubt = 1 / (1 / variance - curvatures[k])
+            others = doubt * (now / variance - pulls[k])
+            margin = (starts[k] + others) / np.sqrt(doubt)
+            hazard = np.sqrt(2 / np.pi) / special.erfcx(-margin / np.sqrt(2))
+            wanted = others + np.sqrt(doubt) * hazard
+            narrowed = doubt * max(1 - hazard * (hazard + margin), 1e-6)
+            pulls[k], curvatures[k] = wanted / narrowed - others / doubt, 1 / narrowed - 1 / doubt
+            heights[k] = (
+                special.log_ndtr(margin)
+                + (np.log(doubt / narrowed) + others**2 / doubt - wanted**2 / narrowed) / 2
+            )
+            position = position + along * (wanted - now) / variance
+            covariance = covariance - np.outer(along, along) * (variance - narrowed) / variance**2
+            moved = max(moved, abs(wanted - now) / np.sqrt(narrowed))
+        if moved < 1e-3:
+            break
+    factor = np.linalg.cholesky(covariance)
+    log_kept = heights.sum() + np.log(factor.diagonal()).sum() + pulls @ directions @ position / 2
+    return mean + root @ position, root @ factor, float(log_kept)
 
 
 def keep_weights_positive(

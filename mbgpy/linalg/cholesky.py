@@ -4,6 +4,7 @@ The fit needs the inverse's entries on the matrix's own pattern, and a thousand 
 No permissively licensed library gives either, and both are plain matrix products on the fronts.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -11,7 +12,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mbgpy.linalg.dissection import dissect
+from mbgpy.parallel import map_threads
 
+_WORTH_THREADS = 2e7  # a front's mean size cubed; smaller ones spend their time holding the GIL
 _LONG_RUN = 16  # shorter runs are added faster by index than by slice
 
 
@@ -49,7 +52,7 @@ class SymmetricPattern:
     position along a few directions, as directions × unknowns.
     """
 
-    def __init__(self, rows: np.ndarray, columns: np.ndarray, axes: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, axes: np.ndarray, n_jobs: int = 1) -> None:
         self.size = size = axes.shape[1]
         keys, slots = np.unique(
             np.maximum(rows, columns) * size + np.minimum(rows, columns), return_inverse=True
@@ -86,11 +89,33 @@ class SymmetricPattern:
             self.fronts.append(_Front(slice(start, stop), boundary, part.children, entries, places))
             start = stop
 
+        # The branches below the last separator share nothing, and each is a run of fronts.
+        ends = [child + 1 for front in self.fronts[-1:] for child in front.children[:-1]]
+        self._branches = [range(*each) for each in pairwise([0, *ends, len(self.fronts) - 1])]
+        work = sum((f.pivots.stop - f.pivots.start + len(f.boundary)) ** 3 for f in self.fronts)
+        self._n_jobs = n_jobs if work > _WORTH_THREADS * len(self.fronts) else 1
+
+    def visit(self, step: Callable[[int], None], downward: bool = False) -> None:
+        """Call `step` with each front's number, children before parents or else after them."""
+
+        def follow(numbers: range) -> None:
+            for number in reversed(numbers) if downward else numbers:
+                step(number)
+
+        everything = range(len(self.fronts))
+        if self._n_jobs == 1:
+            return follow(everything)
+        follow(everything[-1:] if downward else range(0))
+        list(map_threads(follow, self._branches, self._n_jobs))
+        follow(range(0) if downward else everything[-1:])
+
     def factor(self, values: np.ndarray) -> "Cholesky":
         """Factor the matrix with these entries; `LinAlgError` if it is not positive definite."""
-        blocks = []
+        blocks: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         updates: dict[int, np.ndarray] = {}
-        for number, front in enumerate(self.fronts):
+
+        def eliminate(number: int) -> None:
+            front = self.fronts[number]
             k = front.pivots.stop - front.pivots.start
             block = np.zeros((k + len(front.boundary),) * 2)
             block.ravel()[front.places] = values[front.entries]
@@ -100,8 +125,10 @@ class SymmetricPattern:
             below = block[k:, :k] @ inverse.T
             update = below @ below.T
             updates[number] = np.subtract(block[k:, k:], update, out=update)
-            blocks.append((inverse, below))
-        return Cholesky(self, blocks)
+            blocks[number] = inverse, below
+
+        self.visit(eliminate)
+        return Cholesky(self, [blocks[number] for number in range(len(self.fronts))])
 
 
 def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
@@ -144,7 +171,8 @@ class Cholesky:
         """The inverse matrix's entries on the pattern, by Takahashi's recursion."""
         fronts, entries = self.pattern.fronts, np.empty(self.pattern.n_entries)
         corners: dict[int, np.ndarray] = {}
-        for number in reversed(range(len(fronts))):
+
+        def invert(number: int) -> None:
             front, (inverse, below) = fronts[number], self.blocks[number]
             corner, k = corners.pop(number, np.empty((0, 0))), len(inverse)
             pull = below @ -inverse
@@ -156,4 +184,6 @@ class Cholesky:
                 block[:k, k:], block[k:, k:] = side.T, corner
             for child in front.children:
                 corners[child] = block.take(rows := fronts[child].in_parent, axis=0).take(rows, axis=1)
+
+        self.pattern.visit(invert, downward=True)
         return entries

@@ -51,7 +51,8 @@ def _match(labels: pd.DataFrame, keys: list[tuple[Any, ...]]) -> np.ndarray:
     exact = {key: row for row, key in enumerate(known)}
     loose: dict[tuple[Any, ...], int] = {}
     for row, key in enumerate(known):
-        loose[value] = -1 if (value := tuple(map(_as_value, key))) in loose else row
+        value = tuple(map(_as_value, key))
+        loose[value] = -1 if value in loose else row
     return np.array([exact.get(key, loose.get(tuple(map(_as_value, key)), -1)) for key in keys], np.int64)
 
 

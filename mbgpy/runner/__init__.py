@@ -113,7 +113,7 @@ class ModelRunner(Answers, Validity, Mcmc, Saving):
             nodes = " + ".join(f"{len(field.mesh):,}" for field in self.posterior.fields)
             state = f"fitted, {self.posterior.n_draws:,} draws" + (nodes and f", {nodes} mesh nodes")
         lines = [
-            f"ModelRunner: {model.family.name} with a {model.family.link_name} link ({state})",
+            f"ModelRunner: {model.family.name} family, {model.family.link_name} link ({state})",
             f"Data: {len(inputs.survey):,} rows, {inputs.grid.n_cells:,} cells{years}",
             f"Covariates: {covariates}",
             f"Engine: {settings.engine}, seed {settings.seed}",

@@ -58,7 +58,11 @@ def _estimates(surface: Surface, ui_width: float) -> tuple[Tables, dict[str, pd.
 
 
 def _side_by_side(laplace: pd.DataFrame, nuts: pd.DataFrame) -> pd.DataFrame:
-    return laplace.add_suffix("_laplace").join(nuts.add_suffix("_nuts")).assign(
-        difference=(laplace["mean"] - nuts["mean"]) / nuts["sd"],
-        width_ratio=(laplace["upper"] - laplace["lower"]) / (nuts["upper"] - nuts["lower"]),
+    return (
+        laplace.add_suffix("_laplace")
+        .join(nuts.add_suffix("_nuts"))
+        .assign(
+            difference=(laplace["mean"] - nuts["mean"]) / nuts["sd"],
+            width_ratio=(laplace["upper"] - laplace["lower"]) / (nuts["upper"] - nuts["lower"]),
+        )
     )

@@ -94,6 +94,7 @@ def test_a_rare_outcome_is_moved_from_the_mode_to_the_mean():
         {"family": "negative_binomial", "anisotropy": True},
         {"family": "beta_binomial", "n_fields": 2},
         {"family": "gaussian"},
+        {"use_stacking": True},
         {"family": "poisson", "time_field": "year"},
     ],
 )

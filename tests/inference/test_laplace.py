@@ -5,7 +5,7 @@ from scipy import special, stats
 import mbgpy
 from benchmarks import calibration
 from mbgpy.inference import search
-from mbgpy.inference.simplex import keep_weights_positive
+from mbgpy.inference.simplex import cut_to_simplex, keep_weights_positive
 from mbgpy.model.fixed import Features, FixedEffects
 from tests import planar
 
@@ -77,6 +77,13 @@ def test_stacking_weights_match_rejection_sampling():
     mean, root = np.array([0.2, 1.3, -0.6]), np.array([[0.1, 0.2, 0], [0, 0.5, 0.4], [0, 0, 0.3]])
     many = mean + rng.normal(size=(400_000, 3)) @ root.T
     expected = effects.coefficients(many[(effects.weights(many.T) >= 0).all(axis=0)].T)
+
+    centre, spread, log_kept = cut_to_simplex(effects, mean, root)
+    assert np.exp(log_kept) == pytest.approx(expected.shape[1] / len(many), rel=0.03)
+    np.testing.assert_allclose(effects.coefficients(centre[:, None])[:, 0], expected.mean(axis=1), atol=0.01)
+    np.testing.assert_allclose(
+        np.linalg.norm(effects.spread @ spread, axis=1), expected.std(axis=1), rtol=0.06
+    )
 
     drawn = keep_weights_positive(
         effects, many[:count], np.tile(mean, (count, 1)), np.tile(root, (count, 1, 1)), rng

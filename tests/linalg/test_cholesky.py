@@ -32,10 +32,12 @@ def spatial_matrix(seed, size, hubs=0, islands=False, reach=2.0):
         {"size": 900, "reach": 5.0},
     ],
 )
-def test_agrees_with_dense_algebra(options):
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_agrees_with_dense_algebra(options, n_jobs, monkeypatch):
+    monkeypatch.setattr("mbgpy.linalg.cholesky._WORTH_THREADS", 0)
     matrix, points = spatial_matrix(1, **options)
     rows, columns = np.nonzero(np.triu(matrix))
-    pattern = SymmetricPattern(rows, columns, points.T)
+    pattern = SymmetricPattern(rows, columns, points.T, n_jobs)
     factor = pattern.factor(np.bincount(pattern.slots, matrix[rows, columns]))
     inverse, identity = np.linalg.inv(matrix), np.eye(len(matrix))
 

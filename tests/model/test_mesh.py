@@ -84,7 +84,8 @@ def test_covariance_is_the_matern_in_true_kilometres(crs, transform):
     crs = pyproj.CRS(crs)
     area = area_of(np.ones((40, 40)), transform, crs)
     field = field_on(area, 12)
-    x, y = transform @ np.random.default_rng(0).uniform(8, 32, (2, 60))
+    column, row = np.random.default_rng(0).uniform(8, 32, (2, 60))
+    x, y = transform.c + transform.a * column, transform.f + transform.e * row
     nodes, weights = field.basis(Places(area.plane.project(x, y), np.zeros(60, int), None))
     basis = np.zeros((60, field.size))
     np.put_along_axis(basis, nodes, weights, axis=1)

@@ -12,7 +12,7 @@ from mbgpy.prediction import surface
 N_DRAWS = 200
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def small_blocks():
     """Several blocks even in a small country, the last of them short."""
     with pytest.MonkeyPatch.context() as patch:
@@ -73,23 +73,23 @@ class Study:
         return self.counts(level) / np.where(counted > 0, counted, np.nan)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def study():
     """Makes each model once. Tests must leave its runner as it is."""
     return cache(Study)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def plain(study):
     return study()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def holed(study):
     return study(holes=True)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def yearly(study):
     return study(years=(2019, 2020, 2021))
 

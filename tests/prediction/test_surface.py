@@ -75,13 +75,14 @@ def test_workers_change_nothing(yearly):
 
 
 def test_a_pass_never_holds_the_cells_draws(yearly, monkeypatch):
+    all_draws = yearly.draws.nbytes
     monkeypatch.setattr("mbgpy.prediction.surface._VALUES_IN_A_BLOCK", 4000)
     surface = replace(yearly.runner.grid_cell_predictions.surface, n_jobs=1)
     tracemalloc.start()
     predict(surface, 0.95)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < yearly.draws.nbytes / 3
+    assert peak < all_draws / 3
 
 
 def halves(model):
