@@ -47,8 +47,8 @@ class Options(BaseModel):
     def _describe(cls, fault: Mapping[str, Any]) -> str:
         name = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            known = [name for group in (cls, *Options.__subclasses__()) for name in group.model_fields]
-            close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
+            known = {name for group in (cls, *Options.__subclasses__()) for name in group.model_fields}
+            close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known - {fault["loc"][-1]}, n=1)
             return f"{name}: no such option here." + (f" Did you mean {close[0]}?" if close else "")
         if fault["type"] == "value_error":
             return f"{name and f'{name}: '}{fault['ctx']['error']}"

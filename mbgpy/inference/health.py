@@ -131,7 +131,7 @@ def _has_long_waves(field: Field, few: Posterior) -> bool:
         blocks, block = np.unique(np.floor((nodes - nodes.min(axis=0)) / side) @ [1, 1j], return_inverse=True)
         sums = np.array([np.bincount(block, draw) for draw in noise.T])
         squares = np.sum(np.mean(sums**2, axis=0) / np.bincount(block, mass))
-        if squares > 1.3 * len(blocks) and special.chdtrc(len(blocks), squares) < 1e-3:
+        if squares > 1.3 * len(blocks) and special.chdtrc(len(blocks), squares) < 0.01:
             return True
     return False
 

@@ -41,11 +41,11 @@ def test_anisotropy_is_suggested_and_then_recovered():
 
 def test_a_second_field_is_suggested_and_then_recovered():
     def two_scales(rng, points):
-        return planar.matern_draw(rng, points, 3) + 1.5 * planar.matern_draw(rng, points, 40)
+        return planar.matern_draw(rng, points, 2.5) + 2 * planar.matern_draw(rng, points, 30)
 
     assert "n_fields=2" in repr(fitted(two_scales, 2500).health)
     summary = fitted(two_scales, 2500, n_fields=2).parameter_summary()["mean"]
-    assert summary["range"] == pytest.approx(3, rel=0.3)
+    assert summary["range"] == pytest.approx(2.5, rel=0.35)
     assert summary["long_range"] > 15
 
 

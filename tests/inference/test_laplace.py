@@ -105,5 +105,5 @@ def test_a_search_that_does_not_converge_is_an_error(monkeypatch):
 
 @pytest.mark.parametrize("case", ["binomial", "beta_binomial", "poisson", "negative_binomial", "gaussian"])
 def test_intervals_cover_at_their_stated_rate(case):
-    table = calibration.coverage(case, simulations=8).loc[["cells", "districts"]]
+    table = calibration.coverage(case, simulations=20).loc[["cells", "districts"]]
     assert (abs(table.coverage - table.index.get_level_values("stated")) < 0.02 + 3 * table.se).all()
