@@ -15,6 +15,7 @@ from mbgpy.validation.holdout import Trial, run_trial
 type Job = tuple[Inputs, Trial]
 
 _SECONDS_TO_START = 2.5  # a worker process's imports and inputs
+_WORTH_THREADS = 0.2  # seconds a trial; shorter ones only queue for the GIL
 _MOST_THREADS = 4  # small fits hold the GIL much of the time
 
 
@@ -27,9 +28,11 @@ def run_trials(jobs: Sequence[Job], n_jobs: int) -> Iterator[pd.DataFrame]:
         n_jobs = its_jobs or n_jobs
         is_spread = joblib.effective_n_jobs(n_jobs) > 1  # or else joblib runs the jobs in this process
         return _on_backend(jobs, n_jobs, getattr(backend, "client", None) if is_spread else None)
-    if sum(_guess_seconds(*job) for job in jobs) * (1 - 1 / workers) > _SECONDS_TO_START:
+    seconds = [_guess_seconds(*job) for job in jobs]
+    if sum(seconds) * (1 - 1 / workers) > _SECONDS_TO_START:
         return _on_backend(jobs, workers)
-    return map_threads(lambda job: run_trial(*job), jobs, min(workers, _MOST_THREADS))
+    threads = min(workers, _MOST_THREADS) if max(seconds, default=0) > _WORTH_THREADS else 1
+    return map_threads(lambda job: run_trial(*job), jobs, threads)
 
 
 def _guess_seconds(inputs: Inputs, trial: Trial) -> float:
