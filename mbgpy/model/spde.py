@@ -3,8 +3,6 @@
 It is τ² K C⁻¹ K, where K = κ² C + G, C is the lumped mass matrix and G the stiffness matrix.
 """
 
-from functools import lru_cache
-
 import numpy as np
 from scipy import sparse
 
@@ -61,7 +59,7 @@ class Spde:
             columns[self._first] * size + columns[self._second], return_inverse=True
         )
         self.rows, self.columns = np.divmod(keys, size)
-        self.unit_precision = lru_cache(maxsize=2)(self._unit_precision)
+        self._recent: list[tuple[tuple[float, Stretch], tuple[np.ndarray, float]]] = []
 
     def stiffness(self, stretch: Stretch = (0.0, 0.0)) -> sparse.csr_array:
         """G, in full."""
@@ -75,8 +73,16 @@ class Spde:
             np.cosh(log_ratio) * np.array([1, 0, 0, 1]) + shear * np.array([a, b, b, -a])
         ) @ self._stiffness
 
-    def _unit_precision(self, range_: float, stretch: Stretch) -> tuple[np.ndarray, float]:
+    def unit_precision(self, range_: float, stretch: Stretch) -> tuple[np.ndarray, float]:
         """The precision's entries for a field of variance 1, and its log-determinant."""
+        # A slope asks for the same ones many times. `lru_cache` would stop a fit from going to a worker.
+        found = dict(self._recent).get((range_, stretch)) or self._compute_precision(range_, stretch)
+        self._recent = [*(each for each in self._recent if each[1] is not found), ((range_, stretch), found)][
+            -2:
+        ]
+        return found
+
+    def _compute_precision(self, range_: float, stretch: Stretch) -> tuple[np.ndarray, float]:
         kappa = kappa_of(range_)
         operator = kappa**2 * self._mass_entries + self._stiffness_entries(stretch)
         tau_squared = 1 / (4 * np.pi * kappa**2)

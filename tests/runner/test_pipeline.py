@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pyproj
@@ -60,6 +62,11 @@ def test_draws_do_not_depend_on_the_cores(example, fitted):
             fitted.aggregated_predictions["region"].draws,
             check_exact=True,
         )
+
+
+def test_a_fitted_runner_can_come_back_from_a_worker(fitted):
+    returned = pickle.loads(pickle.dumps(fitted))
+    np.testing.assert_array_equal(returned.fit.draw(1000).coefficients, fitted.posterior.coefficients)
 
 
 def test_row_order_and_the_seed_change_only_noise(example, fitted):
