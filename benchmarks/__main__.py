@@ -1,4 +1,4 @@
-"""Run every benchmark: `python -m benchmarks`. It takes about an hour, and needs a quiet machine."""
+"""Run every benchmark: `python -m benchmarks`. It takes about half an hour, and needs a quiet machine."""
 
 import subprocess
 import sys
