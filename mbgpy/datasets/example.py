@@ -12,6 +12,7 @@ _SEED = 2
 
 _CONFIG = """\
 # A simulated stunting survey of a fictional country. Paths are relative to this file.
+title = "Stunting in a fictional country (simulated data)"
 input_data = "survey.csv"
 polygons = "districts.gpkg"
 polygon_id_field = "district_code"
