@@ -138,6 +138,17 @@ class Pipeline:
             runner's own, and get the same draws with no refit.
         aggregation_levels
             Their levels. By default the same as before.
+
+        Examples
+        --------
+        >>> import mbgpy
+        >>> data = mbgpy.datasets.load_example()
+        >>> runner = mbgpy.ModelRunner(**data.runner_arguments(), verbose=False)
+        >>> runner.run_mbg_pipeline(n_samples=100)
+        >>> table = mbgpy.build_aggregation_table(data.polygons[:3], runner.id_raster, "district_code")
+        >>> runner.aggregate_predictions(table, {"chosen": "district"})
+        >>> len(runner.aggregated_predictions["chosen"].summary)
+        3
         """
         if aggregation_table is None and (aggregation_levels or self.inputs.aggregation is None):
             raise InputError("Aggregation needs both aggregation_table and aggregation_levels.")

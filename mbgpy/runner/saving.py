@@ -134,8 +134,7 @@ class Saving(Pipeline):
         model = build_model(self.inputs, self.inputs.survey, self._saved.fitted_features, self.settings)
         return model.with_meshes([field.mesh for field in self._saved.posterior.fields])
 
-    def prepare_covariates(self) -> None:
-        """Screen the covariates and fit the stacking submodels, if the settings ask for either."""
+    def prepare_covariates(self) -> None:  # noqa: D102  (it inherits the docstring)
         if self._saved is None:
             super().prepare_covariates()
 
