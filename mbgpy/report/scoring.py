@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from mbgpy.folds.fold import number_locations
 from mbgpy.parallel import random_stream
 from mbgpy.runner import ModelRunner
 from mbgpy.validation.calibration import Calibration, label_scores
@@ -29,20 +30,19 @@ def score_cheaply(runner: ModelRunner) -> Calibration:
     assert posterior is not None and runner.features is not None and settings.seed is not None
     seed, step = settings.seed, max(posterior.n_draws // _WEIGHTED_DRAWS, 1)
     posterior = posterior.take(slice(None, None, step))
-    place = np.unique(inputs.survey.x + 1j * inputs.survey.y, return_inverse=True)[1]
+    place = number_locations(inputs.table)
     rows, are_whole = _choose_rows(place, random_stream(seed, "report rows"))
     survey = inputs.survey.take(rows)
     mapped = Predictive.at_cells(inputs, posterior, survey, runner.features.at(survey.cell, survey.period))
     weights = None
     if are_whole and why_loo_flatters(settings) is None:
         weights = _leave_places_out(mapped.at_points(inputs.covariates.names), place[rows])
-    marks = (np.arange(count := min(_SCORED_DRAWS, posterior.n_draws)) + 0.5) / count
 
     def score(block: np.ndarray) -> Columns:
         draws = mapped.draws(block)
         shares = np.full(draws.eta.shape, 1 / posterior.n_draws) if weights is None else weights[block]
         predicted = np.vecdot(shares, mean_draws(draws, settings.nugget_in_predict))
-        chosen = draws.choose(np.array([np.searchsorted(row, marks) for row in shares.cumsum(axis=1)]))
+        chosen = draws.resample(shares, min(_SCORED_DRAWS, posterior.n_draws))
         scores = calibration_scores(chosen, random_stream(seed, "calibration", block[0]))
         return {"observed": draws.observed, "predicted": predicted} | scores
 

@@ -61,6 +61,12 @@ class RowDraws:
             dispersion=self._choose(self.dispersion, draws) if np.ndim(self.dispersion) else self.dispersion,
         )
 
+    def resample(self, weights: np.ndarray, count: int) -> Self:
+        """Each row with `count` of its draws, each as often as the row's weights ask."""
+        marks = (np.arange(count) + 0.5) / count
+        draws = [np.searchsorted(row, marks) for row in weights.cumsum(axis=1)]
+        return self.choose(np.minimum(draws, weights.shape[1] - 1))
+
     def _choose(self, values: Scale, draws: np.ndarray) -> np.ndarray:
         return np.take_along_axis(np.broadcast_to(values, self.eta.shape), draws, axis=1)
 

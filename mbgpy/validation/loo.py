@@ -9,8 +9,8 @@ from scipy import special
 
 from mbgpy.display import Described
 from mbgpy.errors import InputError
-from mbgpy.folds import Fold
-from mbgpy.inputs.data import Inputs, Survey
+from mbgpy.folds.fold import Fold, number_locations
+from mbgpy.inputs.data import Inputs
 from mbgpy.parallel import random_stream
 from mbgpy.settings import ModelSettings
 from mbgpy.validation.calibration import Calibration, label_scores
@@ -87,12 +87,12 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Reweight by the likelihood as it was `fitted`, and score the rows as they are `mapped`."""
     assert settings.seed is not None
-    n_draws, survey = fitted.posterior.n_draws, inputs.survey
+    n_draws = fitted.posterior.n_draws
     if n_draws < _FEWEST_DRAWS:
         raise InputError(
             f"Leave-one-out needs {_FEWEST_DRAWS} draws or more, not {n_draws}. Raise n_samples."
         )
-    location = _number_locations(survey)
+    location = number_locations(inputs.table)
     scores = _reweight(fitted, mapped, location, settings)
     trusted_up_to = min(1 - 1 / np.log10(n_draws), 0.7)  # ArviZ's own rule
     scores["refitted"] = ~(scores["pareto_k"] <= trusted_up_to)
@@ -112,10 +112,6 @@ def leave_one_out(
     return LeaveOneOut(
         Calibration(labelled, True, inputs.grid.crs, settings.seed, bool(inputs.years)), len(folds)
     )
-
-
-def _number_locations(survey: Survey) -> np.ndarray:
-    return np.unique(survey.x + 1j * survey.y, return_inverse=True)[1]
 
 
 def _reweight(
@@ -138,20 +134,13 @@ def _reweight(
             "predicted": np.vecdot(weights, mean_draws(draws, settings.nugget_in_predict)),
             "lpd": log_mean_exp(log_density(draws) + log_weights) + np.log(n_draws),
         }
-        resampled = draws.choose(_resample(weights))
+        resampled = draws.resample(weights, n_draws)
         scores |= calibration_scores(resampled, random_stream(seed, "calibration", rows[0]))
         return scores | {"pareto_k": pareto_k[group]}
 
     order = np.argsort(location, kind="stable")
     cuts = np.unique(np.searchsorted(location[order], location[order][:: rows_in_a_block(n_draws)]))
     return gather(score, np.split(order, cuts[1:]), settings.n_jobs).set_axis(order).sort_index()
-
-
-def _resample(weights: np.ndarray) -> np.ndarray:
-    """For each row as many draws as there are, each as often as its weight asks."""
-    count = weights.shape[1]
-    marks = (np.arange(count) + 0.5) / count
-    return np.minimum([np.searchsorted(row, marks) for row in weights.cumsum(axis=1)], count - 1)
 
 
 def _refit_folds(location: np.ndarray, doubtful: np.ndarray, seed: int) -> list[Fold]:
