@@ -10,6 +10,7 @@ from mbgpy.errors import FitError
 from mbgpy.inference.posterior import FieldDraws, Posterior
 from mbgpy.model.description import Model
 from mbgpy.model.mesh import triangle_areas
+from mbgpy.model.mesh_size import EDGES_PER_RANGE
 from mbgpy.model.priors import StandardDeviation
 from mbgpy.model.spde import kappa_of
 from mbgpy.model.terms import Field
@@ -60,7 +61,7 @@ def check_health(model: Model, posterior: Posterior) -> Health:
             advice.append(
                 f"The field varies over distances that the mesh barely resolves ({field.range.name} is below "
                 f"{longest:.3g}, and edges are {field.mesh.edge:.3g}). Set mesh_max_edge to "
-                f"{longest / 5 / model.area.unit_length:.2g} or less."
+                f"{longest / EDGES_PER_RANGE / model.area.unit_length:.2g} or less."
             )
         surveyed = np.zeros(len(field.mesh), bool)
         surveyed[field.mesh.interpolate(model.area.locations)[0]] = True
@@ -95,7 +96,8 @@ def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
     _, rows = np.unique(
         model.area.locations @ [1, 1j] + 1e3 * model.area.extent * survey.period, return_index=True
     )
-    if len(rows) < 50:
+    is_mostly_zero = np.mean(survey.indicator == 0) > 0.4  # the sign of a zero's residual says nothing
+    if len(rows) < 50 or is_mostly_zero:
         return []
     eta = few.linear_predictor(model.places, model.fixed.features.values)[rows]
     slope, _ = family.derivatives(survey.indicator[rows, None], survey.size[rows, None], eta, few.dispersion)
@@ -104,8 +106,7 @@ def _neighbour_residuals(model: Model, few: Posterior) -> list[str]:
     points = np.column_stack([model.area.locations, 1e3 * model.area.extent * survey.period])[rows]
     neighbour = KDTree(points).query(points, k=[2])[1][:, 0]
     correlation = np.mean(residuals * residuals[neighbour])
-    is_mostly_zero = np.mean(survey.indicator == 0) > 0.4  # the sign of a zero's residual says nothing
-    if is_mostly_zero or correlation < max(0.1, _SURPRISE * np.sqrt(2 / len(rows))):
+    if correlation < max(0.1, _SURPRISE * np.sqrt(2 / len(rows))):
         return []
     remedy = (
         "use_gp=True"

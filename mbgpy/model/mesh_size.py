@@ -48,11 +48,13 @@ class MeshSizer:
 
     def finer_mesh(self, field: int, mesh: Mesh, wanted: float) -> Mesh:
         """A mesh with edges nearer the `wanted` ones; `mesh` itself if it is fixed or little is gained."""
+        if self.fixed_edge:
+            return mesh
         if field == 0 and wanted < mesh.edge and wanted < (costly := self.area.edge_for(_COSTLY_NODES)):
             wanted = min(costly, np.sqrt(2) * wanted)  # a large mesh may miss twice as much
         # What a coarse mesh says of the field is rough, so it is trusted only so far.
         edge = max(wanted, mesh.edge / _LARGEST_REFINEMENT, self.shortest_edge)
-        if self.fixed_edge or edge > _WORTH_A_REFIT * mesh.edge:
+        if edge > _WORTH_A_REFIT * mesh.edge:
             return mesh
         affordable = min(max(1500, 2 * self.n_locations) / self.n_years**0.7, _MOST_NODES / self.n_years)
         edge = max(edge, self.area.edge_for(affordable / 16**field))

@@ -59,7 +59,7 @@ class Spde:
             columns[self._first] * size + columns[self._second], return_inverse=True
         )
         self.rows, self.columns = np.divmod(keys, size)
-        self._recent: list[tuple[tuple[float, Stretch], tuple[np.ndarray, float]]] = []
+        self._recent: dict[tuple[float, Stretch], tuple[np.ndarray, float]] = {}
 
     def stiffness(self, stretch: Stretch = (0.0, 0.0)) -> sparse.csr_array:
         """G, in full."""
@@ -76,10 +76,10 @@ class Spde:
     def unit_precision(self, range_: float, stretch: Stretch) -> tuple[np.ndarray, float]:
         """The precision's entries for a field of variance 1, and its log-determinant."""
         # A slope asks for the same ones many times. `lru_cache` would stop a fit from going to a worker.
-        found = dict(self._recent).get((range_, stretch)) or self._compute_precision(range_, stretch)
-        self._recent = [*(each for each in self._recent if each[1] is not found), ((range_, stretch), found)][
-            -2:
-        ]
+        found = self._recent.pop((range_, stretch), None) or self._compute_precision(range_, stretch)
+        self._recent[range_, stretch] = found
+        if len(self._recent) > 2:
+            del self._recent[next(iter(self._recent))]
         return found
 
     def _compute_precision(self, range_: float, stretch: Stretch) -> tuple[np.ndarray, float]:
